@@ -1,0 +1,130 @@
+"""The acting half of an agent: the running episodes of a group of environments."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphrl import tree
+from graphrl.components.explorations import random_actions
+from graphrl.components.memories.transitions import NO_STEP
+from graphrl.errors import DataError
+from graphrl.graph import Mode
+from graphrl.spaces.codec import ALL_ROWS, Rows, Seen, Step, replace_rows, take_rows
+from graphrl.tree import Tree
+
+if TYPE_CHECKING:
+    from graphrl.agents.agent import Agent
+
+
+class Actor:
+    """Preprocesses, chooses actions and, if it collects, stores steps.
+
+    An actor that evaluates changes nothing outside itself. The arrays that hold its episodes are
+    replaced and never changed, so a shallow copy can look ahead.
+    """
+
+    def __init__(self, agent: "Agent", mode: Mode, first: Seen) -> None:
+        self.agent, self.codec, self.collects = agent, agent.codec, mode == "collect"
+        self.count = len(tree.leaves(first)[0])
+        self._act = agent.functions[f"{mode}/act"]
+        self._preprocess = agent.functions.get(f"{mode}/preprocess")
+        self._all_legal = self.codec.legal(None, self.count)
+        self.preprocessor_state: Tree = {}
+        self.network_state: Tree = {}
+        self._next_network_state: Tree = {}
+        self.previous = np.full(self.count, NO_STEP)
+        self.seen = self._process(ALL_ROWS, checked(first), {})
+        """The latest observations, as they are stored."""
+
+    def act(self) -> np.ndarray:
+        """Actions [count, K] for the latest observations."""
+        observation, mask = self.seen
+        actions, self._next_network_state = self._act(self.network_state, observation, mask)
+        if not self.collects:
+            return actions  # type: ignore[no-any-return]
+        agent, legal = self.agent, self._all_legal if mask is None else mask
+        steps = agent.executor.clock.steps
+        if steps < agent.algorithm.warmup_steps and not agent.learner.updates:
+            return random_actions(legal, agent.rng)
+        return agent.algorithm.exploration.explore(actions, legal, steps, agent.rng)
+
+    def follow(self, actions: np.ndarray, step: Step) -> None:
+        """Take in what the actions led to."""
+        rows, following, terminated = step.rows, step.following, step.terminated
+        if following.mask is not None:
+            following, terminated = self._settle_dead_ends(step)
+        if count := len(terminated):
+            before = take_rows(self.seen, rows)
+            after = self.advance(rows, following)
+            if self.collects:
+                self._store(rows, before, actions[rows], step.reward, terminated, after)
+                self.agent.executor.clock.steps += count
+        if step.restarted is not None and step.first is not None:
+            self.restart(step.restarted, step.first)
+
+    def advance(self, rows: Rows, seen: Seen) -> Seen:
+        """Move some episodes on to new observations, and return those as they are stored."""
+        self.network_state = self._next_network_state
+        if self._preprocess is not None:
+            seen = self._process(rows, seen, take_rows(self.preprocessor_state, rows))
+        self.seen = seen if rows is ALL_ROWS else self.codec.replace_rows(self.seen, rows, seen)
+        return seen
+
+    def restart(self, rows: np.ndarray, first: Seen) -> None:
+        """Begin new episodes in some rows."""
+        self.previous[rows] = NO_STEP
+
+        def cleared(state: np.ndarray) -> np.ndarray:
+            state = state.copy()
+            state.reshape(self.count, -1)[rows] = 0
+            return state
+
+        self.network_state = self._next_network_state = tree.map_leaves(
+            cleared, self._next_network_state
+        )
+        self.seen = self.codec.replace_rows(
+            self.seen, rows, self._process(rows, checked(first), {})
+        )
+
+    def _process(self, rows: Rows, seen: Seen, state: Tree) -> Seen:
+        if self._preprocess is None:
+            return seen
+        observation, state = self._preprocess(state, seen.observation)
+        self.preprocessor_state = replace_rows(self.preprocessor_state, rows, state)
+        return Seen(observation, seen.mask)
+
+    def _settle_dead_ends(self, step: Step) -> tuple[Seen, np.ndarray]:
+        """An episode's last state may have no legal action; then nothing follows it."""
+        observation, mask = step.following
+        assert mask is not None
+        stuck = _stuck(mask)
+        if not np.count_nonzero(stuck):
+            return step.following, step.terminated
+        if not set(np.flatnonzero(stuck)) <= set(step.ended):
+            raise DataError(_NO_LEGAL_ACTION)
+        mask = np.where(stuck[:, None, None], self.codec.branches.real, mask)
+        return Seen(observation, mask), step.terminated | stuck
+
+    def _store(
+        self, rows: Rows, before: Seen, actions: Tree, reward: Tree, terminated: Tree, after: Seen
+    ) -> None:
+        if (preprocess := self.agent.functions.get("reward")) is not None:
+            reward = preprocess({}, reward)[0]
+        previous = self.previous[rows]
+        self.agent.learner.memory.steps.add(before, actions, reward, terminated, after, previous)
+        if rows is not ALL_ROWS:
+            self.previous[rows] = previous
+
+
+_NO_LEGAL_ACTION = "the action mask leaves no legal action, but the episode has not ended"
+
+
+def _stuck(mask: np.ndarray) -> np.ndarray:
+    return ~mask.any(-1).all(-1)  # type: ignore[union-attr, return-value]
+
+
+def checked(seen: Seen) -> Seen:
+    """`seen`, if each of its rows has a legal action."""
+    if seen.mask is not None and np.count_nonzero(_stuck(seen.mask)):
+        raise DataError(_NO_LEGAL_ACTION)
+    return seen

@@ -1,0 +1,181 @@
+"""The agent: an algorithm that was built for an environment, on one backend."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from graphrl import demonstrations, seeding
+from graphrl.agents.algorithm import ACTING_MODES, Algorithm
+from graphrl.agents.imitating import add_demonstrations
+from graphrl.agents.learner import Learner
+from graphrl.agents.own_loop import OwnLoop
+from graphrl.envs import EnvSource, spaces_of
+from graphrl.errors import SpecError
+from graphrl.execution.executor import Executor
+from graphrl.spaces import AnySpace, Discrete
+from graphrl.spaces.codec import Codec, Info
+from graphrl.spec_files import SpecSource
+
+MAX_HOST_PARAMETERS = 500_000
+"""Up to this size, a network acts faster on NumPy than it can be handed to a framework."""
+
+
+class Agent:
+    """Acts, remembers and learns. Make one with `Agent.from_spec`."""
+
+    def __init__(self, spec: Algorithm, codec: Codec, backend: str = "auto") -> None:
+        self.spec, self.codec, self.seed = spec, codec, spec.run.seed
+        self.algorithm = algorithm = spec.clone()
+        self.graph = algorithm.build(codec, self.seed)
+        self.executor = executor = Executor(self.graph, backend)
+        executor.function("initialize", on_host=True)()
+        self.learner = Learner(algorithm, executor, codec.branches)
+        self.rng = seeding.generator(self.seed, "exploration")
+
+        small = algorithm.online.parameters().size <= MAX_HOST_PARAMETERS
+        on_host = small if algorithm.act_on == "auto" else algorithm.act_on == "host"
+        acting = ["q_values", "return_distribution", *(f"{mode}/act" for mode in ACTING_MODES)]
+        preparing = [
+            f"{mode}/preprocess" for mode in ACTING_MODES if algorithm.before_memory.layers
+        ]
+        preparing += ["reward"] if algorithm.reward_preprocessors else []
+        self.functions = {name: executor.function(name, on_host=on_host) for name in acting}
+        self.functions |= {name: executor.function(name, on_host=True) for name in preparing}
+        self._loop = OwnLoop(self)
+
+    @classmethod
+    def from_spec(
+        cls,
+        spec: SpecSource | Algorithm,
+        env: EnvSource = None,
+        *,
+        observation_space: AnySpace | None = None,
+        action_space: AnySpace | None = None,
+        backend: str = "auto",
+        seed: int | None = None,
+    ) -> "Agent":
+        """Build an agent.
+
+        Args:
+            spec: A dict, a JSON file, a shipped spec's name, or an algorithm such as `DQN(...)`.
+            env: An environment or its id, to take the spaces from. By default the spec's `run.env`.
+            observation_space: With `action_space`, in place of `env`.
+            action_space: With `observation_space`, in place of `env`.
+            backend: "numpy", "torch", "tensorflow", or "auto" for the fastest one installed.
+            seed: By default the spec's `run.seed`.
+        """
+        algorithm = Algorithm.from_spec(spec).clone()
+        algorithm.run = run = algorithm.run.changed(
+            env=env if isinstance(env, str) else None, seed=seed
+        )
+        if observation_space is None or action_space is None:
+            if observation_space is not action_space or (env is None and run.env is None):
+                raise SpecError("give an environment, or both observation_space and action_space")
+            observation_space, action_space = spaces_of(
+                run.env if env is None else env, run.env_options
+            )
+        agent = cls(algorithm, Codec(observation_space, action_space), backend)
+        if (dqfd := algorithm.imitation()) is not None:
+            if dqfd.file is not None:
+                agent.add_demonstrations(demonstrations.load(dqfd.file))
+            if dqfd.minari is not None:
+                agent.add_demonstrations(demonstrations.from_minari(dqfd.minari))
+        return agent
+
+    def to_spec(self) -> dict[str, Any]:
+        """The spec as JSON data, with defaults filled in."""
+        return self.spec.to_spec()
+
+    @property
+    def backend(self) -> str:
+        """The name of the backend that this agent learns on."""
+        return self.executor.backend.name
+
+    @property
+    def steps(self) -> int:
+        """How many environment steps this agent has observed."""
+        return self.executor.clock.steps
+
+    @property
+    def updates(self) -> int:
+        """How many updates this agent has made."""
+        return self.learner.updates
+
+    def act(self, observation: Any, explore: bool = True, *, info: Info | None = None) -> Any:
+        """A member of the action space. Pass the environment's `info` if it holds an action mask.
+
+        An exploring action is to be followed by `observe`. Without exploring, each call is the next
+        step of an evaluation episode, until `reset`.
+        """
+        loop = self._loop
+        actor = loop.collector(observation, info) if explore else loop.evaluator(observation, info)
+        return self.codec.decode_actions(actor.act())[0]
+
+    def observe(
+        self,
+        observation: Any,
+        action: Any,
+        reward: Any,
+        next_observation: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        info: Info | None = None,
+    ) -> None:
+        """Store one step. `info` is the one that came with `next_observation`."""
+        self._loop.observe(
+            observation, action, (next_observation, reward, terminated, truncated, info)
+        )
+
+    def reset(self) -> None:
+        """Start a new episode in frame stacks and the like. `observe` does so at an episode's end."""
+        self._loop.reset()
+
+    def update(self, count: int = 1) -> dict[str, float]:
+        """Make one update, or several, and return the last one's metrics."""
+        if count < 1:
+            raise ValueError(f"count must be at least 1, got {count}")
+        self.learner.update(count)
+        return dict(self.learner.metrics)
+
+    def update_if_due(self) -> dict[str, float] | None:
+        """Make the updates that the spec's schedule calls for by now; their metrics, if any."""
+        return dict(self.learner.metrics) if self.learner.update_if_due() else None
+
+    def q_values(self, observation: Any) -> np.ndarray:
+        """The value of each action [actions]; for composite actions, [branches, most actions]."""
+        return self._by_action(self._ask("q_values", observation))
+
+    def return_distribution(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Possible returns and their probabilities, laid out like `q_values` with one more axis."""
+        values, probabilities = np.broadcast_arrays(*self._ask("return_distribution", observation))
+        return self._by_action(values), self._by_action(probabilities)
+
+    def _ask(self, name: str, observation: Any) -> Any:
+        actor = self._loop.evaluator(observation, None, peek=True)
+        return self.functions[name](actor.network_state, actor.seen.observation)[0]
+
+    def _by_action(self, batch: np.ndarray) -> np.ndarray:
+        values = np.array(batch[0])
+        values[~self.codec.branches.real] = np.nan
+        return values[0] if isinstance(self.codec.action_space, Discrete) else values
+
+    def get_weights(self) -> dict[str, np.ndarray]:
+        """Copies of the networks' weights and statistics, by path. Paths are alike on all backends."""
+        algorithm = self.algorithm
+        parts = [algorithm.before_memory, algorithm.after_memory, algorithm.reward_steps]
+        held = {
+            v for part in [*parts, algorithm.online, algorithm.target] for v in part.variables()
+        }
+        return self.executor.get(
+            v for v in self.graph.variables.values() if v.trainable or v in held
+        )
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Set all or some of what `get_weights` returns."""
+        self.executor.set(weights)
+
+    def add_demonstrations(self, episodes: Iterable[demonstrations.Episode]) -> None:
+        """Keep episodes in the memory for good. They must come before the agent's own steps."""
+        add_demonstrations(self, episodes)

@@ -1,0 +1,99 @@
+"""Deep Q-learning and its whole family."""
+
+from graphrl import ops
+from graphrl.agents.algorithm import Algorithm
+from graphrl.components import Concatenate, DQfD, Layer, Scalar, Sequential, Value
+from graphrl.components.actions import greedy
+from graphrl.components.layers.defaults import default_network
+from graphrl.components.memories.records import Batch, Outcome
+from graphrl.components.optimizers import minimize
+from graphrl.components.values.base import Estimate, Metrics
+from graphrl.components.values.heads import ActionHead
+from graphrl.graph import Component, graph_fn, without_gradients
+from graphrl.ops import Tensor
+from graphrl.spaces import AnySpace, Branches
+from graphrl.tree import Tree
+
+
+class QNetwork(Component, type=None):
+    """The hidden layers that give features, and the head that gives values from them."""
+
+    network: Sequential
+    head: Component
+
+
+class DQN(Algorithm):
+    """Deep Q-learning (Mnih et al. 2015). Each variant is a field, and all of them combine."""
+
+    value: Value = Scalar()
+    """What is learned about an action: its expected return, or the distribution of returns."""
+    double: bool = True
+    """The online network chooses the next action and the target network values it."""
+    dueling: bool = False
+    """Separate streams for the state's value and the actions' advantages."""
+    head: list[Layer] = []
+    """Hidden layers before the output layer. Each dueling stream has its own copy."""
+    shared_branch_target: bool = True
+    """For composite actions: all branches learn from the mean of their next values."""
+    demonstrations: DQfD | None = None
+    """Learn from demonstrations too."""
+
+    def imitation(self) -> DQfD | None:
+        return self.demonstrations
+
+    def assemble(self, space: AnySpace, branches: Branches) -> Component:
+        self.averages_branches = self.shared_branch_target and branches.shape[0] > 1
+        layers = default_network(space) if self.network is None else self.network
+        sizes = branches.sizes.tolist()
+        output = ActionHead(sizes=sizes, hidden=self.head, dueling=self.dueling, noise=self.noise())
+        network = Sequential(layers=[*layers, Concatenate()])
+        return QNetwork(network=network, head=self.value.make_head(output))
+
+    def q_values(self, observation: Tree) -> Tensor:
+        return self.value.estimate(self.online.head, self.online.network(observation)).q
+
+    def return_distribution(self, observation: Tree) -> tuple[Tensor, Tensor]:
+        return self.value.distribution(self.online.head, self.online.network(observation))
+
+    def td_loss(self, chosen: Estimate, outcome: Outcome) -> tuple[Tensor, Tensor]:
+        """The loss [B, K] and priority signal [B] against the target that an outcome gives."""
+        with without_gradients():
+            features = self.target.network(outcome.observation)
+            following = self.value.bootstrap(self.target.head, features, chosen)
+            if self.double:
+                ranking = self.q_values(outcome.observation)
+            elif self.value.bootstrap_ranks_actions:
+                ranking = following.q
+            else:
+                ranking = self.value.estimate(self.target.head, features).q
+            following = following.at(greedy(ranking, outcome.mask))
+        following = following.averaged() if self.averages_branches else following
+        return self.value.loss(chosen, following, outcome.reward, outcome.discount)
+
+    @graph_fn
+    def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
+        def average(losses: Tensor) -> Tensor:
+            return ops.mean(losses if batch.weight is None else losses * batch.weight[:, None])
+
+        head, features = self.online.head, self.online.network(batch.observation)
+        predicted = self.value.predict(head, features)
+        chosen = predicted.at(batch.action)
+        losses, priority = self.td_loss(chosen, batch.first_outcome or batch.outcome)
+        loss = average(losses)
+        metrics = {"mean_q": ops.mean(ops.stop_gradient(chosen.q)), self.value.loss_name: loss}
+        if (dqfd := self.demonstrations) is not None:
+            if batch.first_outcome is not None:
+                metrics["n_step_loss"] = average(self.td_loss(chosen, batch.outcome)[0])
+                loss = loss + dqfd.n_step_weight * metrics["n_step_loss"]
+            metrics["margin_loss"] = average(dqfd.margin_loss(predicted.q, batch))
+            loss = loss + dqfd.margin_weight * metrics["margin_loss"]
+            loss = loss + dqfd.l2_weight * dqfd.l2_loss(self.online)
+            priority = priority + dqfd.priority_bonus * batch.demonstrated
+        metrics["loss"] = loss
+        if own := self.value.own_loss(head, features, chosen, batch.action, batch.weight):
+            loss, metrics = loss + own[0], metrics | own[1]
+        return loss, (metrics, priority)
+
+    def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:
+        parts = {self.optimizer: self.online, **self.value.own_optimizers()}
+        return minimize(lambda: self.loss(batch), parts)[1]  # type: ignore[no-any-return]

@@ -1,0 +1,87 @@
+"""Putting demonstrations into an agent's memory."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from graphrl import tree
+from graphrl.agents.actor import Actor, checked
+from graphrl.demonstrations import Episode
+from graphrl.errors import DataError, SpecError
+from graphrl.spaces import unbounded
+from graphrl.spaces.codec import ALL_ROWS, MASK_KEY, Codec, Seen, Step, take_rows
+from graphrl.spaces.reading import Reader
+
+if TYPE_CHECKING:
+    from graphrl.agents.agent import Agent
+
+
+class _Encoded(NamedTuple):
+    seen: Seen
+    actions: np.ndarray
+    rewards: np.ndarray
+    margins: np.ndarray
+    terminated: bool
+
+
+def _encode(episode: Episode, codec: Codec, default_margin: float) -> _Encoded:
+    rewards = codec.encode_rewards(episode.rewards)
+    count = len(rewards)
+    margins = default_margin if episode.margins is None else episode.margins
+    margins = Reader(unbounded(()), "margin")(
+        np.full(count, margins) if np.ndim(margins) == 0 else margins
+    )
+    actions = codec.encode_actions(episode.actions)
+    masks = [None] * (count + 1) if episode.action_masks is None else episode.action_masks
+    seen = codec.encode(episode.observations, [{MASK_KEY: mask} for mask in masks])
+    expected = {
+        "actions": (actions, count),
+        "margins": (margins, count),
+        "observations": (seen.observation, count + 1),
+        "action_masks": (seen.mask, count + 1),
+    }
+    for name, (values, length) in expected.items():
+        if wrong := [len(leaf) for leaf in tree.leaves(values) if len(leaf) != length]:
+            raise DataError(f"{count} rewards need {length} {name}, got {wrong[0]}")
+    if seen.mask is not None:
+        checked(take_rows(seen, slice(-1)))
+        if not (legal := np.take_along_axis(seen.mask[:-1], actions[..., None], -1)).all():
+            raise DataError(f"action {np.argwhere(~legal)[0, 0]} is ruled out by its action mask")
+    return _Encoded(seen, actions, rewards, margins, bool(episode.terminated))
+
+
+def add_demonstrations(agent: "Agent", episodes: Iterable[Episode]) -> None:
+    """Check all episodes, then store them as the agent would have stored its own."""
+    dqfd, ring = agent.algorithm.imitation(), agent.learner.memory.steps
+    if dqfd is None:
+        raise SpecError(
+            "the spec needs this key to learn from them; {} gives the defaults", ("demonstrations",)
+        )
+    if ring.added > ring.permanent:
+        raise DataError("demonstrations must be added before the agent's own steps")
+    encoded = []
+    for number, episode in enumerate(episodes):
+        try:
+            encoded.append(_encode(episode, agent.codec, dqfd.margin))
+        except DataError as error:
+            raise DataError(f"demonstration episode {number}: {error}") from None
+    margins = np.concatenate([agent.learner.margins, *(episode.margins for episode in encoded)])
+    if len(margins) + agent.spec.run.num_envs > ring.capacity:
+        raise SpecError(
+            f"must leave room beside {len(margins):,} demonstrated steps", ("memory", "capacity")
+        )
+    keeps_statistics = bool(agent.graph.entry_points["collect/act"].writes)
+    for seen, actions, rewards, _, terminated in encoded:
+        actor = Actor(agent, "collect", take_rows(seen, slice(1)))
+        for t in range(len(rewards)):
+            if keeps_statistics:
+                actor.act()
+            now, last = slice(t, t + 1), t == len(rewards) - 1
+            following = take_rows(seen, slice(t + 1, t + 2))
+            step = Step(
+                ALL_ROWS, following, rewards[now], np.array([last and terminated]), [0] * last
+            )
+            actor.follow(actions[now], step)
+    ring.permanent, agent.learner.margins = ring.added, margins
+    agent.executor.clock.steps = 0  # These were not environment steps.

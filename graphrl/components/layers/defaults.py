@@ -1,0 +1,39 @@
+"""The network that an agent gets if its spec names none."""
+
+from graphrl.components.layers.base import Layer
+from graphrl.components.layers.containers import PerKey
+from graphrl.components.layers.convolution import Conv2d
+from graphrl.components.layers.dense import Dense
+from graphrl.spaces import AnySpace, Box, Dict, Tuple
+
+_NATURE_WINDOWS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
+_NATURE_MIN_SIDE = 36
+_MIN_SIDE = 5
+
+
+def _image_stream(space: AnySpace) -> list[Layer]:
+    """Layers for the images in a space, or none if it has no images."""
+    if isinstance(space, (Dict, Tuple)):
+        pairs = space.items() if isinstance(space, Dict) else enumerate(space.spaces)
+        streams = {str(key): layers for key, child in pairs if (layers := _image_stream(child))}
+        return [PerKey(streams=streams)] if streams else []
+    if not isinstance(space, Box) or not 2 <= len(space.shape) <= 4:
+        return []
+    side = sorted(space.shape)[-2]
+    if side >= _NATURE_MIN_SIDE:  # Mnih et al. 2015
+        windows = [
+            Conv2d(filters=f, kernel_size=k, stride=s, activation="relu")
+            for f, k, s in _NATURE_WINDOWS
+        ]
+        return [*windows, Dense(units=512, activation="relu")]
+    if side >= _MIN_SIDE and len(space.shape) > 2:  # Young and Tian 2019
+        return [Conv2d(filters=16, activation="relu"), Dense(units=128, activation="relu")]
+    return []
+
+
+def default_network(space: AnySpace) -> list[Layer]:
+    """A convolutional network for an image; else two layers of 64, after a stream for each image."""
+    images = _image_stream(space)
+    if images and isinstance(space, Box):
+        return images
+    return [*images, Dense(units=64, activation="relu"), Dense(units=64, activation="relu")]

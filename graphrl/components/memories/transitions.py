@@ -1,0 +1,110 @@
+"""A ring of single steps, linked within each episode."""
+
+from typing import Any
+
+import numpy as np
+
+from graphrl import tree
+from graphrl.components.memories.frames import Slots, observation_columns
+from graphrl.components.memories.records import Outcome
+from graphrl.spaces import AnySpace, Branches
+from graphrl.spaces.codec import Seen
+from graphrl.tree import Tree
+
+NO_STEP = -1
+
+
+def _take(columns: Tree, slots: np.ndarray) -> Tree:
+    return tree.map_leaves(lambda column: column.take(slots, 0), columns)
+
+
+class Transitions:
+    """Steps in a ring. The first `permanent` slots are never overwritten.
+
+    Each step links to its successor in the episode, or to itself if it has none. A link points to
+    a newer step, so it stays valid for as long as its own step does.
+    """
+
+    def __init__(self, capacity: int, space: AnySpace, branches: Branches, linked: bool) -> None:
+        self.capacity, self.branches = capacity, branches
+        self.size = self.permanent = self.added = 0
+        self.observation, self.next_observation = observation_columns(space, capacity)
+        self.action = np.zeros((capacity, branches.shape[0]), np.int64)
+        self.reward = np.zeros(capacity, np.float32)
+        self.terminated = np.zeros(capacity, bool)
+        self.successor = np.zeros(capacity, np.int64) if linked else None
+        self.mask: np.ndarray | None = None
+        self.next_mask: np.ndarray | None = None
+
+    def slot_of(self, number: Any) -> Any:
+        """Where a step is stored, by the number of steps that were added before it."""
+        return self.permanent + (number - self.permanent) % (self.capacity - self.permanent)
+
+    def add(
+        self,
+        seen: Seen,
+        action: np.ndarray,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        following: Seen,
+        previous: np.ndarray,
+    ) -> Slots:
+        """Store one step for each of several environments, and return the slots.
+
+        `previous` has the number of each one's previous step, or `NO_STEP`, and is moved on.
+        """
+        count, start = len(reward), self.slot_of(self.added)
+        slots: Slots = slice(start, start + count)
+        if start + count > self.capacity:
+            slots = self.slot_of(self.added + np.arange(count))
+        if isinstance(seen.observation, np.ndarray):
+            self.observation[slots] = seen.observation
+            self.next_observation[slots] = following.observation
+        else:
+            for columns, given in ((self.observation, seen), (self.next_observation, following)):
+                tree.map_leaves(lambda column, x: column.__setitem__(slots, x), columns, given[0])
+        self.action[slots], self.reward[slots], self.terminated[slots] = action, reward, terminated
+        if self.mask is not None or seen.mask is not None or following.mask is not None:
+            self._add_masks(slots, seen.mask, following.mask)
+        if self.successor is not None:
+            self._link(self.successor, previous)
+        self.added += count
+        self.size = min(self.added, self.capacity)
+        return slots
+
+    def _add_masks(
+        self, slots: Slots, mask: np.ndarray | None, next_mask: np.ndarray | None
+    ) -> None:
+        real = self.branches.real
+        if (
+            self.mask is None or self.next_mask is None
+        ):  # Only now is it known that there are masks.
+            self.mask, self.next_mask = (np.tile(real, (self.capacity, 1, 1)) for _ in range(2))
+        self.mask[slots] = real if mask is None else mask
+        self.next_mask[slots] = real if next_mask is None else next_mask
+
+    def _link(self, successor: np.ndarray, previous: np.ndarray) -> None:
+        oldest = max(self.added + len(previous) - (self.capacity - self.permanent), self.permanent)
+        for row, earlier in enumerate(previous.tolist()):
+            previous[row] = number = self.added + row
+            slot = self.slot_of(number)
+            successor[slot] = slot
+            if earlier >= oldest:
+                successor[self.slot_of(earlier)] = slot
+
+    def observations(self, slots: np.ndarray) -> Tree:
+        """The observations that the steps began with."""
+        return _take(self.observation, slots)
+
+    def outcome(self, slots: np.ndarray, steps: int, discount: float) -> Outcome:
+        """What followed within so many steps, or up to the episode's end or newest stored step."""
+        reward, factor = self.reward.take(slots), np.float32(discount)
+        for _ in range(steps - 1):
+            assert self.successor is not None
+            earlier, slots = slots, self.successor.take(slots)
+            moved = slots != earlier
+            reward += self.reward.take(slots) * factor * moved
+            factor = np.where(moved, factor * discount, factor)  # type: ignore[assignment]
+        mask = None if self.next_mask is None else self.next_mask.take(slots, 0)
+        continues = ~self.terminated.take(slots)
+        return Outcome(reward, continues * factor, _take(self.next_observation, slots), mask)

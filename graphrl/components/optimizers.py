@@ -1,0 +1,137 @@
+"""Optimizers. Each steps one flat vector of parameters exactly as its `torch.optim` namesake does."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from graphrl import ops
+from graphrl.components.fields import Decay
+from graphrl.components.schedules import Constant, NonNegativeSchedule
+from graphrl.graph import Component, Pack, Variable, gradients, graph_fn
+from graphrl.ops import Tensor
+from graphrl.tree import Tree
+
+Loss = Callable[[], tuple[Tensor, Tree]]
+
+
+class Optimizer(Component, type=None):
+    """Turns gradients into changes of parameters."""
+
+    default_type = "adam"
+
+    learning_rate: NonNegativeSchedule = Constant(value=1e-3)
+    """A number or a schedule."""
+    max_grad_norm: PositiveFloat | None = None
+    """A longer gradient is scaled down to this length, taken over all parameters together."""
+
+    def minimize(self, loss: Loss, component: Component) -> tuple[Tensor, Tree]:
+        """Take one step on the component's parameters. Returns `value, extras = loss()`."""
+        return minimize(loss, {self: component})
+
+    @graph_fn
+    def step(self, parameters: Pack, gradient: Tensor) -> None:
+        """Apply one flat gradient."""
+        if self.max_grad_norm is not None:
+            norm = ops.sqrt(ops.sum(gradient * gradient))
+            gradient = gradient / ops.clip(norm / self.max_grad_norm, 1, np.inf)
+        parameters.assign(parameters.value - self.change(gradient, self.learning_rate.now()))
+
+    def change(self, gradient: Tensor, learning_rate: Tensor) -> Tensor:
+        """What to subtract from the parameters."""
+        raise NotImplementedError
+
+
+def minimize(loss: Loss, parts: Mapping[Optimizer, Component]) -> tuple[Tensor, Tree]:
+    """Step several optimizers, each on its own component, from one forward and backward pass."""
+    value, extras, flat_gradients = gradients(loss, list(parts.values()))
+    for (optimizer, component), gradient in zip(parts.items(), flat_gradients, strict=True):
+        optimizer.step(component.parameters(), gradient)
+    return value, extras
+
+
+def _track(average: Variable, value: Tensor, decay: float) -> Tensor:
+    """Move an exponential average towards a value, and return it."""
+    average.assign(moved := ops.lerp(average.value, value, 1 - decay))
+    return moved
+
+
+def _accelerate(velocity: Variable, direction: Tensor, momentum: float) -> Tensor:
+    velocity.assign(moved := momentum * velocity.value + direction)
+    return moved
+
+
+class SGD(Optimizer):
+    """Stochastic gradient descent, with momentum if asked."""
+
+    momentum: Decay = 0.0
+    """How much of the previous step is kept."""
+    nesterov: bool = False
+    """Look ahead along the velocity."""
+
+    def create_variables(self, parameters: Pack, gradient: object) -> None:
+        if self.momentum:
+            self.velocity = Variable(parameters.shape, trainable=False)
+
+    def change(self, gradient: Tensor, learning_rate: Tensor) -> Tensor:
+        if self.momentum:
+            velocity = _accelerate(self.velocity, gradient, self.momentum)
+            gradient = gradient + self.momentum * velocity if self.nesterov else velocity
+        return learning_rate * gradient
+
+
+class RMSProp(Optimizer, type="rmsprop"):
+    """Gradients divided by their running root mean square (Tieleman and Hinton 2012)."""
+
+    decay: Decay = 0.99
+    """The decay of the running averages."""
+    epsilon: PositiveFloat = 1e-8
+    """Added to the root."""
+    momentum: Decay = 0.0
+    """How much of the previous step is kept."""
+    centered: bool = False
+    """Divide by the standard deviation instead."""
+
+    def create_variables(self, parameters: Pack, gradient: object) -> None:
+        self.square = Variable(parameters.shape, trainable=False)
+        if self.centered:
+            self.mean = Variable(parameters.shape, trainable=False)
+        if self.momentum:
+            self.velocity = Variable(parameters.shape, trainable=False)
+
+    def change(self, gradient: Tensor, learning_rate: Tensor) -> Tensor:
+        square = _track(self.square, gradient * gradient, self.decay)
+        if self.centered:
+            mean = _track(self.mean, gradient, self.decay)
+            square = ops.relu(square - mean * mean)  # Rounding can take it below zero.
+        direction = gradient / (ops.sqrt(square) + self.epsilon)
+        if self.momentum:
+            direction = _accelerate(self.velocity, direction, self.momentum)
+        return learning_rate * direction
+
+
+class Adam(Optimizer):
+    """Adam (Kingma and Ba 2015)."""
+
+    beta1: Decay = 0.9
+    """The decay of the gradient's average."""
+    beta2: Decay = 0.999
+    """The decay of the squared gradient's average."""
+    epsilon: PositiveFloat = 1e-8
+    """Added to the root."""
+
+    def create_variables(self, parameters: Pack, gradient: object) -> None:
+        self.mean = Variable(parameters.shape, trainable=False)
+        self.square = Variable(parameters.shape, trainable=False)
+        # The bias corrections 1 - beta**t are the same averages, taken of ones.
+        self.mean_weight = Variable((), trainable=False)
+        self.square_weight = Variable((), trainable=False)
+        self.one = np.ones((), np.float32)
+
+    def change(self, gradient: Tensor, learning_rate: Tensor) -> Tensor:
+        mean = _track(self.mean, gradient, self.beta1)
+        square = _track(self.square, gradient * gradient, self.beta2)
+        one = ops.constant(self.one)
+        root = ops.sqrt(_track(self.square_weight, one, self.beta2))
+        rate = learning_rate * root / _track(self.mean_weight, one, self.beta1)
+        return mean / (ops.sqrt(square) + self.epsilon * root) * rate

@@ -1,0 +1,1 @@
+"""Layers without trainable weights, which prepare observations and rewards."""

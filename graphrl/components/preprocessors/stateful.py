@@ -1,0 +1,73 @@
+"""Preprocessors that remember."""
+
+from pydantic import PositiveFloat
+
+from graphrl import ops, spaces
+from graphrl.components.fields import Size
+from graphrl.components.layers.base import LeafLayer
+from graphrl.components.layers.encoding import Indicators, is_categorical
+from graphrl.components.preprocessors.values import Elementwise
+from graphrl.graph import EpisodeState, Variable, graph_fn, mode
+from graphrl.ops import Tensor
+from graphrl.spaces import AnySpace
+
+
+class FrameStack(LeafLayer):
+    """The last few values of each leaf along a new first axis, oldest first.
+
+    Before an episode's start there are zeros. Categorical leaves are stacked as indicators.
+    """
+
+    frames: Size = 4
+    """How many to stack."""
+
+    def create_variables(self, inputs: AnySpace) -> None:
+        super().create_variables(inputs)
+        self.indicators = {k: Indicators(s) for k, s in self.spaces.items() if is_categorical(s)}
+        self.stacks = {
+            key: EpisodeState((self.frames, len(self.indicators[key].values)), "bool")
+            if key in self.indicators
+            else EpisodeState((self.frames, *(space.shape or ())), spaces.graph_dtype(space).name)
+            for key, space in self.spaces.items()
+        }
+
+    @graph_fn(per_leaf=True)
+    def __call__(self, key: str, x: Tensor) -> Tensor:
+        newest = self.indicators[key](x) if key in self.indicators else x
+        stack = ops.concat([self.stacks[key].read(x.shape[0])[:, 1:], newest[:, None]], 1)
+        self.stacks[key].write(stack)
+        return stack
+
+    def keeps_episode_state(self) -> bool:
+        return True
+
+
+class Standardize(Elementwise):
+    """Zero mean and unit variance, by the statistics of all that was seen while collecting."""
+
+    limit: PositiveFloat = 10.0
+    """Results are clipped to plus and minus this."""
+    epsilon: PositiveFloat = 1e-8
+    """Added to the variance."""
+
+    def create_variables(self, inputs: AnySpace) -> None:
+        super().create_variables(inputs)
+        shapes = {k: s.shape or () for k, s in self.spaces.items() if not is_categorical(s)}
+        self.count = {key: Variable((), trainable=False) for key in shapes}
+        self.mean = {key: Variable(shape, trainable=False) for key, shape in shapes.items()}
+        self.variance = {
+            key: Variable(shape, 1.0, trainable=False) for key, shape in shapes.items()
+        }
+
+    def transform(self, key: str, x: Tensor) -> Tensor:
+        count, mean, variance = self.count[key], self.mean[key], self.variance[key]
+        if mode() == "collect":  # Merged as in Chan et al. 1979.
+            rows = ops.reshape(x, (-1, *mean.shape))
+            count.assign(count.value + rows.shape[0])
+            share, rows_mean = rows.shape[0] / count.value, ops.mean(rows, 0)
+            shift, centred = rows_mean - mean.value, rows - rows_mean
+            spread = ops.mean(centred * centred, 0) + (1 - share) * shift * shift
+            variance.assign(variance.value + share * (spread - variance.value))
+            mean.assign(mean.value + share * shift)
+        standard = (x - mean.value) / ops.sqrt(variance.value + self.epsilon)
+        return ops.clip(standard, -self.limit, self.limit)

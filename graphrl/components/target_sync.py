@@ -1,0 +1,50 @@
+"""Keeping a target network behind the online one."""
+
+from pydantic import PositiveInt
+
+from graphrl import ops
+from graphrl.components.fields import PositiveFraction
+from graphrl.graph import Component, Variable, graph_fn
+
+
+def _pairs(online: Component, target: Component) -> list[tuple[Variable, Variable]]:
+    """The parameters, then the statistics, which a target must follow too."""
+    others = zip(online.variables(), target.variables(), strict=True)
+    return [(online.parameters(), target.parameters()), *(p for p in others if not p[0].trainable)]
+
+
+def copy_variables(online: Component, target: Component) -> None:
+    """Give a clone the values of its original."""
+    for source, copy in _pairs(online, target):
+        copy.assign(source.value)
+
+
+class TargetSync(Component):
+    """Moves a clone towards its original: a hard copy at rate 1, else a Polyak average."""
+
+    every_updates: PositiveInt = 1
+    """Sync on every such call."""
+    rate: PositiveFraction = 1.0
+    """The share of the way that the target moves."""
+
+    def create_variables(self, online: Component, target: Component) -> None:
+        self.updates = Variable((), trainable=False, dtype="int64")
+        self.pairs = dict(_pairs(online, target)).items()  # A view, so as not to own them.
+
+    @graph_fn
+    def __call__(self, online: Component, target: Component) -> None:
+        sources = [source.value for source, _ in self.pairs]
+        copies = [copy.value for _, copy in self.pairs]
+
+        def moved() -> list[ops.Tensor]:
+            if self.rate == 1:
+                return sources
+            return [ops.lerp(*pair, self.rate) for pair in zip(copies, sources, strict=True)]
+
+        if self.every_updates == 1:
+            values = moved()
+        else:
+            self.updates.assign(updates := self.updates.value + 1)
+            values = ops.cond(updates % self.every_updates == 0, moved, lambda: copies)
+        for (_, copy), value in zip(self.pairs, values, strict=True):
+            copy.assign(value)

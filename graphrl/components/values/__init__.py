@@ -1,0 +1,1 @@
+"""What a Q-network says about an action: an expected return, or a distribution."""

@@ -1,0 +1,111 @@
+"""Stepping a group of environments, so that an automatic reset never passes for a real step."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from graphrl.spaces.codec import ALL_ROWS, MASK_KEY, Codec, Info, Seen, Step, take_rows
+
+
+class Environments:
+    """`count` environments that take encoded actions, and start a new episode when one ends."""
+
+    count: int
+
+    def reset(self, seed: int) -> Seen:
+        """Start an episode in each."""
+        raise NotImplementedError
+
+    def step(self, actions: np.ndarray) -> Step:
+        """Take one action in each."""
+        raise NotImplementedError
+
+
+class EnvList(Environments):
+    """Plain environments, stepped one after another."""
+
+    def __init__(self, envs: Sequence[Any], codec: Codec) -> None:
+        self.envs, self.codec, self.count = envs, codec, len(envs)
+
+    def _encode(self, starts: list[tuple[Any, Info]]) -> Seen:
+        return self.codec.encode([start[0] for start in starts], [start[1] for start in starts])
+
+    def reset(self, seed: int) -> Seen:
+        return self._encode([env.reset(seed=seed + i) for i, env in enumerate(self.envs)])
+
+    def step(self, actions: np.ndarray) -> Step:
+        codec = self.codec
+        results = [
+            env.step(a) for env, a in zip(self.envs, codec.decode_actions(actions), strict=True)
+        ]
+        # Encoding copies, which must come before a reset can reuse an environment's array.
+        step = codec.encode_step(results)
+        if not step.ended:
+            return step
+        first = self._encode([self.envs[i].reset() for i in step.ended])
+        return step._replace(restarted=np.array(step.ended), first=first)
+
+
+class Vectorized(Environments):
+    """A Gymnasium vector environment, in any of its three autoreset modes."""
+
+    def __init__(self, env: VectorEnv[Any, Any, Any], codec: Codec) -> None:
+        self.env, self.codec, self.count = env, codec, env.num_envs
+        # Vector environments of one class can share their metadata, so the attribute comes first.
+        declared = env.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
+        self._resetting: np.ndarray | None = None
+
+    def _encode(self, observations: Any, info: Info) -> Seen:
+        rows = range(self.count)
+        infos = [_info_of(info, row) for row in rows] if MASK_KEY in info else [{}] * self.count
+        return self.codec.encode(observations, infos)
+
+    def reset(self, seed: int) -> Seen:
+        self._resetting = None
+        return self._encode(*self.env.reset(seed=seed))
+
+    def step(self, actions: np.ndarray) -> Step:
+        batch = self.codec.branches.decode_batch(actions)
+        observations, reward, terminated, truncated, info = self.env.step(batch)
+        reward, terminated = self.codec.encode_rewards(reward), np.array(terminated, bool)
+        done = terminated | truncated
+        if self.mode is AutoresetMode.NEXT_STEP:
+            resetting, self._resetting = self._resetting, done if np.count_nonzero(done) else None
+            if resetting is not None:
+                rows, restarted = np.flatnonzero(~resetting), np.flatnonzero(resetting)
+                seen = self._encode(observations, info)
+                following, first = take_rows(seen, rows), take_rows(seen, restarted)
+                ended = np.flatnonzero(done[rows]).tolist()
+                return Step(
+                    rows, following, reward[rows], terminated[rows], ended, restarted, first
+                )
+        restarted = done.nonzero()[0]
+        ended = restarted.tolist()
+        step = Step(ALL_ROWS, self._encode(observations, info), reward, terminated, ended)
+        if not ended or self.mode is AutoresetMode.NEXT_STEP:
+            return step
+        if self.mode is AutoresetMode.DISABLED:
+            observations, info = self.env.reset(options={"reset_mask": done})
+        else:
+            finals = [info["final_obs"][row] for row in ended]
+            infos = [_info_of(info.get("final_info", {}), row) for row in ended]
+            last = self.codec.encode(finals, infos)
+            step = step._replace(following=self.codec.replace_rows(step.following, restarted, last))
+        first = take_rows(self._encode(observations, info), restarted)
+        return step._replace(restarted=restarted, first=first)
+
+
+def _info_of(info: Info, row: int) -> Info:
+    """One environment's share of a vector environment's info, as far as agents read it."""
+
+    def entry(value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value[row]
+        return {key: entry(child) for key, child in value.items() if f"_{key}" in value}
+
+    if MASK_KEY not in info or (f"_{MASK_KEY}" in info and not info[f"_{MASK_KEY}"][row]):
+        return {}
+    return {MASK_KEY: entry(info[MASK_KEY])}

@@ -1,0 +1,1 @@
+"""Running graphs and environments. Only this package imports a backend's library."""

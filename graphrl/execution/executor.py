@@ -1,0 +1,100 @@
+"""The executor: one graph's state, and its entry points as functions, on one backend."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import get_args
+
+import numpy as np
+
+from graphrl import ops
+from graphrl.errors import DataError
+from graphrl.execution.backend import Backend, Function, load_backend
+from graphrl.graph import Graph, Mode, Variable
+from graphrl.graph.frame import Clock, Draws, Frame, Values, forget
+from graphrl.ops import Tensor
+from graphrl.spec import unknown
+from graphrl.tree import Tree
+
+
+class _Side(Frame):
+    """A frame on the host or on the backend. A value crosses over when the other side needs it."""
+
+    other: Values
+    bring: Callable[[Tensor], Tensor]
+
+    def load(self, variable: Variable) -> Tensor:
+        return self.bring(self.other[variable])
+
+    def write(self, variable: Variable, value: Tensor) -> None:
+        if value is not self.values.get(variable):
+            super().write(variable, value)
+            forget(self.other, variable.pack or variable)
+
+
+class Executor:
+    """Holds the values of a graph's variables and runs its entry points.
+
+    Values are never changed in place. So the host and the backend can share memory, and a snapshot
+    costs no copy.
+    """
+
+    def __init__(self, graph: Graph, backend: str = "numpy") -> None:
+        self.graph, self.backend, self._numpy = graph, load_backend(backend), load_backend("numpy")
+        self.clock = Clock()
+        self.draws = {mode: Draws(graph.seed, mode) for mode in get_args(Mode)}
+        self._host: Values = dict(graph.initial_values)
+        self._device: Values = {}
+        self._host_frame = self._frame(self._numpy, "evaluate")
+
+    def function(self, name: str, *, on_host: bool = False, repeated: bool = False) -> Function:
+        """An entry point as a function of NumPy arrays.
+
+        `on_host` runs it on NumPy, with the current values, whatever the backend. With `repeated`,
+        arguments and results have one more leading axis, and one call runs along all of it.
+        """
+        entry = self.graph.entry_points[name]
+        if repeated:
+            entry = dataclasses.replace(entry, function=functools.partial(_repeat, entry.function))
+        backend = self._numpy if on_host else self.backend
+        return backend.bind(entry, self._frame(backend, entry.mode))
+
+    def get(self, variables: Iterable[Variable]) -> dict[str, np.ndarray]:
+        """Copies of the variables' values, by path."""
+        return self._host_frame.run(lambda: {v.path: np.array(v.value) for v in variables})  # type: ignore[no-any-return]
+
+    def set(self, values: Mapping[str, np.ndarray]) -> None:
+        """Set variables by path. If any path or value is wrong, none is set."""
+        checked = {}
+        for path, value in values.items():
+            if (variable := self.graph.variables.get(path)) is None:
+                raise DataError(unknown("variable", path, self.graph.variables))
+            array = checked[variable] = np.array(value, variable.dtype)
+            if array.shape != variable.shape:
+                raise DataError(f"{path} has shape {variable.shape}, got {array.shape}")
+            if not np.isfinite(array).all():
+                raise DataError(f"the value for {path} holds NaN or infinity")
+        for variable, array in checked.items():
+            self._host_frame.run(variable.assign, array)
+
+    def snapshot(self) -> tuple[Values, Values]:
+        """The current values, for `restore`."""
+        return self._host.copy(), self._device.copy()
+
+    def restore(self, snapshot: tuple[Values, Values]) -> None:
+        """Undo all assignments since a snapshot."""
+        for values, earlier in zip((self._host, self._device), snapshot, strict=True):
+            values.clear()
+            values.update(earlier)
+
+    def _frame(self, backend: Backend, mode: Mode) -> Frame:
+        on_host = backend is self._numpy
+        values, other = (self._host, self._device) if on_host else (self._device, self._host)
+        frame = _Side(backend.primitives, values, mode, self.draws[mode], self.clock)
+        frame.other = other
+        frame.bring = self.backend.to_host if on_host else backend.primitives["constant"]
+        return frame
+
+
+def _repeat(function: Function, *arguments: Tree) -> Tree:
+    return ops.scan(lambda carry, item: (carry, function(*item)), None, arguments)[1]

@@ -1,0 +1,98 @@
+"""TensorFlow: each entry point is traced into a static graph and compiled by XLA."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Else it reports the GPUs that are not there.
+
+import tensorflow as tf
+
+from graphrl import ops
+from graphrl.execution.backend import Backend, Function, resize_by_products
+from graphrl.execution.tensorflow_tracing import StaticFunction
+from graphrl.graph import EntryPoint
+from graphrl.graph.frame import Frame
+from graphrl.ops import Tensor
+from graphrl.tree import Tree
+
+
+def _pick(x: Tensor, index: Tensor) -> Tensor:
+    axis = index.ndim
+    choices = tf.range(x.shape[axis], dtype=index.dtype)
+    chosen = tf.reshape(
+        index[..., None] == choices, [*x.shape[: axis + 1], *[1] * (x.ndim - axis - 1)]
+    )
+    # Unlike a gather, this fuses with its neighbours, forwards and backwards.
+    return tf.reduce_sum(tf.where(chosen, x, tf.zeros((), x.dtype)), axis)
+
+
+def _where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    dtype = (x if tf.is_tensor(x) else y).dtype
+    return tf.where(condition, tf.convert_to_tensor(x, dtype), tf.convert_to_tensor(y, dtype))
+
+
+def _pool2d(images: Tensor, size: int, stride: int, mode: str) -> Tensor:
+    return (tf.nn.max_pool2d if mode == "max" else tf.nn.avg_pool2d)(images, size, stride, "VALID")
+
+
+def _value_and_grad(
+    function: Callable[[list[Tensor]], tuple[Tensor, Tree]], inputs: Sequence[Tensor]
+) -> tuple[Tensor, Tree, Sequence[Tensor]]:
+    tracked = [tf.identity(x) for x in inputs]
+    loss, extras = function(tracked)
+    gradients = tf.gradients(loss, tracked, unconnected_gradients="zero")
+    return loss, extras, [tf.convert_to_tensor(gradient) for gradient in gradients]
+
+
+def _in_trace(name: str) -> Callable[..., Any]:
+    return lambda *arguments: getattr(ops.active.get(), name)(*arguments)
+
+
+_SAME_NAME = "abs cos exp expm1 log round sigmoid sign softplus sqrt tanh".split()
+
+
+class TensorFlowBackend(Backend):
+    name = "tensorflow"
+    primitives = {name: getattr(tf.math, name) for name in _SAME_NAME} | {
+        "relu": tf.nn.relu,
+        "stop_gradient": tf.stop_gradient,
+        "constant": tf.constant,
+        "cast": tf.cast,
+        "reshape": lambda x, shape: tf.reshape(x, list(shape)),
+        "transpose": lambda x, axes: tf.transpose(x, list(axes)),
+        "concat": lambda tensors, axis=-1: tf.concat(tensors, axis),
+        "stack": tf.stack,
+        "split": lambda x, sizes: tf.split(x, sizes, -1),
+        "where": _where,
+        "clip": lambda x, low, high: tf.clip_by_value(x, low, high),
+        "lerp": ops.REFERENCE["lerp"],
+        "sum": tf.reduce_sum,
+        "mean": tf.reduce_mean,
+        "max": tf.reduce_max,
+        "argmax": lambda x: tf.argmax(x, -1),
+        "cumsum": lambda x: tf.cumsum(x, -1),
+        "log_softmax": tf.nn.log_softmax,
+        "pick": _pick,
+        "take": tf.gather,
+        "argsort": lambda x: tf.cast(tf.argsort(x), tf.int64),
+        "count_below": lambda ascending, x: tf.searchsorted(ascending, x, out_type=tf.int64),
+        "linear": lambda x, kernel, bias: x @ kernel + bias,
+        "conv2d": lambda x, kernel, bias, stride: tf.nn.bias_add(
+            tf.nn.conv2d(x, kernel, stride, "VALID"), bias
+        ),
+        "pad": lambda x, rows, columns, value: tf.pad(
+            x, [(0, 0), rows, columns, (0, 0)], constant_values=value
+        ),
+        "pool2d": _pool2d,
+        "resize": resize_by_products,
+        "scan": _in_trace("scan"),
+        "cond": _in_trace("cond"),
+        "value_and_grad": _value_and_grad,
+    }
+
+    def bind(self, entry: EntryPoint, frame: Frame) -> Function:
+        return StaticFunction(entry, frame)
+
+
+BACKEND = TensorFlowBackend()

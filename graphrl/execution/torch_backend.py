@@ -1,0 +1,109 @@
+"""PyTorch, define-by-run: a breakpoint inside a graph function shows real tensors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from graphrl import ops, tree
+from graphrl.execution.backend import Backend, resize_by_products
+from graphrl.ops import Tensor
+from graphrl.tree import Tree
+
+
+def _constant(array: np.ndarray) -> Tensor:
+    try:
+        return torch.from_numpy(array)
+    except (TypeError, ValueError):  # A NumPy scalar, or a view that runs backwards.
+        return torch.from_numpy(np.array(array))
+
+
+def _pick(x: Tensor, index: Tensor) -> Tensor:
+    axis = index.ndim
+    if x.ndim == axis + 1:
+        return x.gather(axis, index.unsqueeze(axis)).squeeze(axis)
+    spread = index.view(*index.shape, *[1] * (x.ndim - axis))
+    return x.gather(axis, spread.expand(*index.shape, 1, *x.shape[axis + 1 :])).squeeze(axis)
+
+
+def _linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    return torch.addmm(bias, x, kernel) if x.ndim == 2 else x @ kernel + bias
+
+
+def _conv2d(images: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
+    # Channels stay last in memory, which is also the faster layout.
+    images = images.contiguous().permute(0, 3, 1, 2)
+    kernel = kernel.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
+    return functional.conv2d(images, kernel, bias, stride).permute(0, 2, 3, 1)
+
+
+def _pool2d(images: Tensor, size: int, stride: int, mode: str) -> Tensor:
+    pool = functional.max_pool2d if mode == "max" else functional.avg_pool2d
+    return pool(images.permute(0, 3, 1, 2), size, stride).permute(0, 2, 3, 1)
+
+
+def _value_and_grad(
+    function: Callable[[list[Tensor]], tuple[Tensor, Tree]], inputs: Sequence[Tensor]
+) -> tuple[Tensor, Tree, Sequence[Tensor]]:
+    with torch.enable_grad():
+        tracked = [x.detach().requires_grad_() for x in inputs]
+        loss, extras = function(tracked)
+    if loss.requires_grad:
+        gradients = torch.autograd.grad(loss, tracked, materialize_grads=True)
+    else:
+        gradients = tuple(torch.zeros_like(x) for x in inputs)
+    return loss.detach(), tree.map_leaves(torch.Tensor.detach, extras), gradients
+
+
+def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def reduction(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+        return reduce(x) if axis is None and not keepdims else reduce(x, axis, keepdims)
+
+    return reduction
+
+
+_SAME_NAME = "abs cos exp expm1 log relu round sigmoid sign sqrt tanh reshape where lerp".split()
+
+
+class TorchBackend(Backend):
+    name = "torch"
+    primitives = {name: getattr(torch, name) for name in _SAME_NAME} | {
+        "softplus": functional.softplus,
+        "stop_gradient": torch.Tensor.detach,
+        "constant": _constant,
+        "cast": lambda x, dtype: x.to(getattr(torch, dtype)),
+        "transpose": torch.permute,
+        "concat": lambda tensors, axis=-1: torch.cat(tensors, axis),
+        "stack": lambda tensors, axis=0: torch.stack(tensors, axis),
+        "split": lambda x, sizes: x.split_with_sizes(sizes, -1),
+        "clip": lambda x, low, high: x.clamp(low, high),
+        "sum": _reduction(torch.sum),
+        "mean": _reduction(torch.mean),
+        "max": _reduction(torch.amax),
+        "argmax": lambda x: x.argmax(-1),
+        "cumsum": lambda x: x.cumsum(-1),
+        "log_softmax": lambda x: x.log_softmax(-1),
+        "pick": _pick,
+        "take": lambda table, index: table.take(index) if table.ndim == 1 else table[index],
+        # NumPy's vectorised sort is many times faster on a CPU.
+        "argsort": lambda x: torch.from_numpy(x.detach().numpy().argsort(-1)),
+        "count_below": lambda ascending, x: torch.searchsorted(ascending, x.contiguous()),
+        "linear": _linear,
+        "conv2d": _conv2d,
+        "pad": lambda x, rows, columns, value: functional.pad(
+            x, (0, 0, *columns, *rows), value=value
+        ),
+        "pool2d": _pool2d,
+        "resize": resize_by_products,
+        "scan": ops.REFERENCE["scan"],
+        "cond": ops.REFERENCE["cond"],
+        "value_and_grad": _value_and_grad,
+    }
+
+    def to_host(self, tensor: Tensor) -> np.ndarray:
+        return tensor.numpy() if isinstance(tensor, torch.Tensor) else np.asarray(tensor)
+
+
+BACKEND = TorchBackend()

@@ -1,0 +1,52 @@
+"""The local worker: it steps environments with an actor's actions, and keeps the score."""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from graphrl.envs import Environments
+from graphrl.spaces.codec import ALL_ROWS, Seen, Step
+
+
+class Actor(Protocol):
+    """What the worker needs of an agent."""
+
+    def act(self) -> np.ndarray: ...
+
+    def follow(self, actions: np.ndarray, step: Step) -> None: ...
+
+
+class Finished(NamedTuple):
+    """An episode that has ended."""
+
+    env: int
+    total_reward: float
+    length: int
+
+
+class Worker:
+    """Runs episodes in a group of environments, starting new ones as they end."""
+
+    def __init__(self, envs: Environments, make_actor: Callable[[Seen], Actor], seed: int) -> None:
+        self.envs, self.actor = envs, make_actor(envs.reset(seed))
+        self.finished: list[Finished] = []
+        self.ticks = 0
+        self.returns, self.start_ticks = np.zeros(envs.count), np.zeros(envs.count, int)
+
+    def step(self) -> None:
+        """Take one step in each environment."""
+        actions = self.actor.act()
+        step = self.envs.step(actions)
+        self.actor.follow(actions, step)
+        self.ticks += 1
+        if step.rows is ALL_ROWS:
+            self.returns += step.reward
+        else:
+            self.returns[step.rows] += step.reward
+        if step.ended:
+            for env in np.arange(self.envs.count)[step.rows][step.ended].tolist():
+                length = self.ticks - int(self.start_ticks[env])
+                self.finished.append(Finished(env, float(self.returns[env]), length))
+        if step.restarted is not None:
+            self.returns[step.restarted], self.start_ticks[step.restarted] = 0, self.ticks

@@ -1,0 +1,24 @@
+"""Components, variables, and the builder that assembles them into a graph."""
+
+from graphrl.graph.builder import Builder
+from graphrl.graph.component import Component, graph_fn
+from graphrl.graph.frame import Mode, mode, with_episode_state, without_gradients
+from graphrl.graph.gradients import gradients
+from graphrl.graph.graph import EntryPoint, Graph
+from graphrl.graph.variable import EpisodeState, Pack, Variable
+
+__all__ = [
+    "Builder",
+    "Component",
+    "EntryPoint",
+    "EpisodeState",
+    "Graph",
+    "Mode",
+    "Pack",
+    "Variable",
+    "gradients",
+    "graph_fn",
+    "mode",
+    "with_episode_state",
+    "without_gradients",
+]

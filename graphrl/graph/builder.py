@@ -1,0 +1,164 @@
+"""Building: a dry run on NumPy that creates variables and records the dataflow."""
+
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphrl import seeding, spaces, tree
+from graphrl.errors import BuildError
+from graphrl.graph.component import Component
+from graphrl.graph.dry_run import DryRun
+from graphrl.graph.graph import EntryPoint, Graph
+from graphrl.graph.variable import EpisodeState, Pack, Variable
+from graphrl.spaces import Ranked
+from graphrl.tree import Tree
+
+# Example sizes by which the leading axes of any intermediate value are recognised.
+BATCH_SIZE, TIME_STEPS = 7, 11
+
+_LIBRARIES = (Path(__file__).parents[1], Path(np.__file__).parent)
+
+
+@dataclass
+class _Origin:
+    array: Any  # Held so that its id is not used again.
+    space: Ranked
+    node: str
+
+
+class Builder:
+    """Builds the components under `root`, one entry point at a time."""
+
+    def __init__(self, root: Component, seed: int) -> None:
+        self.graph = Graph(seed)
+        self._first_spaces: dict[Component, str] = {}
+        self._origins: dict[int, _Origin] = {}
+        self._callers: list[str] = []
+        self._has_time = False
+        self._located: BuildError | None = None
+        self._rng = seeding.generator(seed, "examples")
+        self.adopt(root, "")
+
+    def add(self, name: str, entry: EntryPoint) -> EntryPoint:
+        """Run an entry point on examples, and fill in what it returns, reads and writes."""
+        self._callers, self._origins, self._has_time = [name], {}, False
+        self.graph.nodes[name] = {"component": None}
+        examples = tree.map_leaves(self._example, entry.inputs)
+        with np.errstate(all="ignore"):
+            outputs = DryRun(self, self.graph, entry).run(entry.function, *examples)
+        entry.outputs = tree.map_leaves(lambda array: self._origin(array).space, outputs)
+        self.graph.entry_points[name] = entry
+        return entry
+
+    def pack(self, members: Sequence[Variable]) -> Pack:
+        """Store variables as one flat vector from now on."""
+        pack, initial = Pack(members), self.graph.initial_values
+        initial[pack] = np.concatenate([initial.pop(member).ravel() for member in members])
+        return pack
+
+    def call(
+        self,
+        component: Component,
+        name: str,
+        body: Callable[..., Tree],
+        arguments: tuple[Any, ...],
+        options: dict[str, Any],
+    ) -> Tree:
+        """Run one graph function, creating the component's variables on its first call."""
+        if component not in self.graph.paths:
+            raise BuildError(
+                f"{self._callers[-1]} calls a {type(component).__name__} that no component holds; "
+                "make it a field, or set it as an attribute in create_variables"
+            )
+        path = self.graph.paths[component]
+        node = f"{path or type(component).__name__}.{name}"
+        given = [self._origin(x) for x in tree.leaves([arguments, options]) if _is_array(x)]
+        self.graph.nodes.setdefault(node, {"component": component})
+        for origin in given:
+            self.graph.edges.setdefault((origin.node, node), {"space": origin.space})
+        met = ", ".join(str(origin.space) for origin in given)
+        self._callers.append(node)
+        try:
+            if component not in self._first_spaces:
+                self._first_spaces[component] = met
+                component.create_variables(*map(self._space, [*arguments, *options.values()]))
+                self.adopt(component, path)
+            outputs = body(component, *arguments, **options)
+            for array in filter(_is_array, tree.leaves(outputs)):
+                self._origin(array)
+            return outputs
+        except Exception as error:
+            if error is self._located:
+                raise
+            self._located = self._locate(error, component, node, met)
+            raise self._located from error
+        finally:
+            self._callers.pop()
+
+    def adopt(self, component: Component, path: str) -> None:
+        """Give paths to a component and all that it holds. A shared part keeps its first path."""
+        self.graph.paths[component] = path
+        for key, part in component.attributes().items():
+            part_path = tree.join_keys(path, key)
+            if isinstance(part, Component) and part not in self.graph.paths:
+                self.adopt(part, part_path)
+            elif isinstance(part, (Variable, EpisodeState)) and not part.path:
+                part.path = part_path
+                if isinstance(part, Variable) and not isinstance(part, Pack):
+                    self.graph.variables[part_path] = part
+                    rng = seeding.generator(self.graph.seed, part_path)
+                    self.graph.initial_values[part] = part.initial_value(rng)
+
+    def _example(self, space: Any) -> Tree:
+        ranked = Ranked.of(space)
+        self._has_time |= ranked.time
+        leading = (BATCH_SIZE,) * ranked.batch + (TIME_STEPS,) * ranked.time
+
+        def example(leaf: Any) -> np.ndarray:
+            array = spaces.sample(leaf, leading, self._rng)
+            origin = _Origin(array, Ranked(leaf, ranked.batch, ranked.time), self._callers[0])
+            self._origins[id(array)] = origin
+            return array  # type: ignore[no-any-return]
+
+        return tree.map_leaves(example, spaces.space_tree(ranked.space))
+
+    def _origin(self, array: Any) -> _Origin:
+        """Where a value came from. One not seen before was made by the running function."""
+        if id(array) not in self._origins:
+            shape, dtype = np.shape(array), np.asarray(array).dtype
+            if _is_array(array) and dtype == np.float64:
+                advice = "cast integers and NumPy constants to float32 before computing with them"
+                raise BuildError(
+                    f"a float64 tensor arose, which backends treat differently; {advice}"
+                )
+            batch = bool(shape) and shape[0] % BATCH_SIZE == 0
+            time = batch and self._has_time and shape[1:2] == (TIME_STEPS,)
+            space = Ranked(spaces.unbounded(shape[batch + time :], dtype), batch, time)
+            self._origins[id(array)] = _Origin(array, space, self._callers[-1])
+        return self._origins[id(array)]
+
+    def _space(self, argument: Any) -> Any:
+        """The space of an argument without its ranks. What holds no tensors is passed as it is."""
+        found = tree.leaves(argument)
+        if not found or not all(map(_is_array, found)):
+            return argument
+        return spaces.tree_space(tree.map_leaves(lambda x: self._origin(x).space.space, argument))
+
+    def _locate(self, error: Exception, component: Component, node: str, met: str) -> BuildError:
+        lines = [f"{node} ({type(component).__name__}) cannot take {met or 'its input'}: {error}"]
+        if (first := self._first_spaces[component]) != met and component.variables():
+            lines.append(f"  It was first called with {first}.")
+        frames = [*traceback.extract_stack(), *traceback.extract_tb(error.__traceback__)]
+        inside = frames[next(i for i, f in enumerate(frames) if f.filename == __file__) :]
+        own = [f for f in inside if not any(map(Path(f.filename).is_relative_to, _LIBRARIES))]
+        if own := [frame for frame in own if frame.line]:
+            lines.append(f"  At {own[-1].filename}, line {own[-1].lineno}: {own[-1].line}")
+        return BuildError("\n".join(lines))
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, (np.ndarray, np.generic))

@@ -1,0 +1,60 @@
+"""The frame of the builder's dry run. It refuses what would differ between backends."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from graphrl import ops, tree
+from graphrl.errors import BuildError
+from graphrl.graph.frame import Clock, Draws, Frame
+from graphrl.graph.graph import EntryPoint, Graph
+from graphrl.graph.variable import Variable
+from graphrl.ops import Shape, Tensor
+from graphrl.tree import Tree
+
+
+class DryRun(Frame):
+    """Runs both sides of each branch, notes which variables are used, and keeps no changes."""
+
+    def __init__(self, builder: Any, graph: Graph, entry: EntryPoint) -> None:
+        primitives = ops.REFERENCE | {"cond": self._cond, "value_and_grad": self._value_and_grad}
+        super().__init__(primitives, {}, entry.mode, Draws(0, entry.mode), Clock())
+        self.builder, self.graph, self.entry = builder, graph, entry
+        self._in_branch = False
+
+    def load(self, variable: Variable) -> Tensor:
+        if variable not in self.graph.initial_values:
+            raise BuildError("a variable must be set as an attribute in create_variables")
+        self.entry.reads[variable] = None
+        return self.graph.initial_values[variable]
+
+    def write(self, variable: Variable, value: Tensor) -> None:
+        if self._in_branch or self.untracked is not None:
+            raise BuildError(f"{variable.path} is assigned inside ops.cond or inside a loss")
+        ops.check_shape(value, variable.shape)
+        if value.dtype != variable.dtype:
+            raise BuildError(f"{variable.path} is {variable.dtype}, but is assigned {value.dtype}")
+        self.entry.reads[variable] = self.entry.writes[variable] = None
+        super().write(variable, value)
+
+    def draw(self, kind: str, shape: Shape) -> Tensor:
+        if self._in_branch:
+            raise BuildError("random numbers are drawn inside ops.cond; draw them before it")
+        return super().draw(kind, shape)
+
+    def _cond(
+        self, condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
+    ) -> Tree:
+        outer, self._in_branch = self._in_branch, True
+        results = if_true(), if_false()
+        self._in_branch = outer
+        if tree.flatten(results[0], []) != tree.flatten(results[1], []):
+            raise BuildError("the two sides of ops.cond return different shapes or dtypes")
+        return results[0] if condition else results[1]
+
+    def _value_and_grad(
+        self, function: Callable[[list[Tensor]], tuple[Tensor, Tree]], inputs: Sequence[Tensor]
+    ) -> tuple[Tensor, Tree, Sequence[Tensor]]:
+        loss, extras = function(list(inputs))
+        return ops.check_shape(loss, ()), extras, [np.zeros_like(x) for x in inputs]

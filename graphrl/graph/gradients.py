@@ -1,0 +1,40 @@
+"""Gradients by the parameters of components."""
+
+from collections.abc import Callable, Sequence
+
+from graphrl import ops
+from graphrl.graph.component import Component
+from graphrl.graph.variable import Variable
+from graphrl.ops import Tensor
+from graphrl.tree import Tree
+
+
+def variable_gradients(
+    loss: Callable[[], tuple[Tensor, Tree]], variables: Sequence[Variable]
+) -> tuple[Tensor, Tree, Sequence[Tensor]]:
+    """Call `value, extras = loss()`; return both, and the gradient by each variable."""
+    frame = ops.active.get()
+    plain = {variable: variable.value for variable in variables}
+
+    def tracked_loss(tracked: list[Tensor]) -> tuple[Tensor, Tree]:
+        frame.values.update(zip(plain, tracked, strict=True))
+        return loss()
+
+    frame.untracked = plain
+    try:
+        return ops.value_and_grad(tracked_loss, list(plain.values()))
+    finally:
+        frame.untracked = None
+        frame.values.update(plain)
+
+
+def gradients(
+    loss: Callable[[], tuple[Tensor, Tree]], components: Sequence[Component]
+) -> tuple[Tensor, Tree, list[Tensor]]:
+    """Call `value, extras = loss()`; return both, and a flat gradient for each component."""
+    if ops.active.get().builder is not None:
+        variable_gradients(loss, [])  # Components create their variables when first called.
+    packs = [component.parameters() for component in components]
+    value, extras, by_member = variable_gradients(loss, [v for pack in packs for v in pack.members])
+    remaining = iter(by_member)
+    return value, extras, [pack.join([next(remaining) for _ in pack.members]) for pack in packs]

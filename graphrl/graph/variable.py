@@ -1,0 +1,93 @@
+"""Handles to state. The values themselves belong to the executor that runs the graph."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from graphrl import ops
+from graphrl.ops import Tensor
+
+Initializer = Callable[[tuple[int, ...], np.random.Generator], np.ndarray]
+
+_current = ops.active.get
+
+
+class Variable:
+    """A tensor that lasts between calls: a weight, a running statistic or a counter."""
+
+    members: Sequence["Variable"] = ()
+
+    def __init__(
+        self,
+        shape: Sequence[int],
+        initializer: Initializer | float = 0.0,
+        *,
+        trainable: bool = True,
+        dtype: str = "float32",
+    ) -> None:
+        self.shape = tuple(int(size) for size in shape)
+        self.size = math.prod(self.shape)
+        self.initializer, self.trainable, self.dtype = initializer, trainable, dtype
+        self.path = ""
+        self.pack: Pack | None = None
+
+    @property
+    def value(self) -> Tensor:
+        """The current value. Valid inside a graph function."""
+        frame = _current()
+        value = frame.values.get(self)
+        return frame.read(self) if value is None else value
+
+    def assign(self, value: Tensor) -> None:
+        """Replace the value. Tensors that were read earlier keep theirs."""
+        _current().write(self, value)
+
+    def initial_value(self, rng: np.random.Generator) -> np.ndarray:
+        """A fresh array for the start of a run."""
+        start = (
+            self.initializer(self.shape, rng) if callable(self.initializer) else self.initializer
+        )
+        return np.full(self.shape, start, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"Variable({self.path!r}, {self.shape})"
+
+
+class Pack(Variable):
+    """Variables stored as one flat vector, so that an optimizer steps all in a few operations."""
+
+    def __init__(self, members: Sequence[Variable]) -> None:
+        self.members = members
+        self.sizes = [member.size for member in members]
+        super().__init__((sum(self.sizes),), trainable=False)
+        for member in members:
+            member.pack = self
+
+    def join(self, tensors: Sequence[Tensor]) -> Tensor:
+        """One flat vector from a tensor for each member."""
+        return ops.concat([x if x.ndim == 1 else ops.reshape(x, (-1,)) for x in tensors])
+
+    def cut(self, flat: Tensor) -> list[Tensor]:
+        """A tensor for each member from one flat vector."""
+        pairs = zip(self.members, ops.split(flat, self.sizes), strict=True)
+        return [
+            x if len(member.shape) == 1 else ops.reshape(x, member.shape) for member, x in pairs
+        ]
+
+
+class EpisodeState:
+    """A tensor that each environment has its own of, and that is zero when an episode starts."""
+
+    def __init__(self, shape: Sequence[int], dtype: str = "float32") -> None:
+        self.shape, self.dtype = tuple(shape), dtype
+        self.path = ""
+
+    def read(self, batch_size: int) -> Tensor:
+        """The state, with a row for each environment."""
+        value = _current().episode_state.get(self.path)
+        return ops.zeros((batch_size, *self.shape), self.dtype) if value is None else value
+
+    def write(self, value: Tensor) -> None:
+        """Set the state for the next step."""
+        _current().next_episode_state[self.path] = value

@@ -1,0 +1,305 @@
+"""The operations that graph functions are written in.
+
+The body of each primitive is its meaning, in NumPy. An executor puts its own framework's version in
+place while it runs a graph function. Tensors also have Python's arithmetic and comparison
+operators, `@`, `&`, `|`, `~`, slicing, `.shape` and `.ndim`. Both sides of an operator need the
+same dtype, unless one is a Python number.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from typing import Any, Literal, TypeVar, cast as _cast
+
+import numpy as np
+
+from graphrl import tree
+from graphrl.tree import Tree
+
+Tensor = Any
+"""A NumPy array, a PyTorch tensor or a TensorFlow tensor, as the executor chooses."""
+
+Shape = Sequence[int]
+Axis = int | tuple[int, ...] | None
+Primitives = dict[str, Callable[..., Any]]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+REFERENCE: Primitives = {}
+
+
+class Context:
+    """What primitives need from whoever runs them. Outside an executor, they run on NumPy."""
+
+    primitives = REFERENCE
+    builder: Any = None
+
+    def draw(self, kind: Literal["uniform", "normal"], shape: Shape) -> Tensor:
+        raise RuntimeError("random draws need an executor; use graphrl.testing.ComponentTest")
+
+    def scheduled(self, schedule: Callable[[int], float]) -> Tensor:
+        return schedule(0)
+
+
+active: ContextVar[Any] = ContextVar("active", default=Context())  # noqa: B039 (it has no state)
+
+
+def primitive(reference: _Function) -> _Function:
+    """Declare an operation that every backend provides."""
+    name, current = reference.__name__, active.get
+    REFERENCE[name] = reference
+
+    @functools.wraps(reference)
+    def dispatch(*arguments: Any, **options: Any) -> Any:
+        return current().primitives[name](*arguments, **options)
+
+    return _cast(_Function, dispatch)
+
+
+def _elementwise(name: str, reference: Callable[[Any], Any]) -> Callable[[Tensor], Tensor]:
+    REFERENCE[name], current = reference, active.get
+    return lambda x: current().primitives[name](x)
+
+
+abs = _elementwise("abs", np.abs)
+cos = _elementwise("cos", np.cos)
+exp = _elementwise("exp", np.exp)
+expm1 = _elementwise("expm1", np.expm1)
+log = _elementwise("log", np.log)
+relu = _elementwise("relu", lambda x: np.maximum(x, 0))
+round = _elementwise("round", np.rint)
+sigmoid = _elementwise("sigmoid", lambda x: 0.5 * np.tanh(0.5 * x) + 0.5)
+sign = _elementwise("sign", np.sign)
+softplus = _elementwise("softplus", lambda x: np.logaddexp(x, 0))
+sqrt = _elementwise("sqrt", np.sqrt)
+stop_gradient = _elementwise("stop_gradient", lambda x: x)
+tanh = _elementwise("tanh", np.tanh)
+
+
+@primitive
+def constant(array: np.ndarray) -> Tensor:
+    """A NumPy array as a tensor of the same dtype."""
+    return array
+
+
+@primitive
+def cast(x: Tensor, dtype: str) -> Tensor:
+    """`x` in the dtype of that name, such as "float32"."""
+    return x.astype(dtype, copy=False)
+
+
+@primitive
+def reshape(x: Tensor, shape: Shape) -> Tensor:
+    """`x` in another shape. One size may be -1."""
+    return x.reshape(shape)
+
+
+@primitive
+def transpose(x: Tensor, axes: Shape) -> Tensor:
+    """`x` with its axes in another order."""
+    return x.transpose(axes)
+
+
+@primitive
+def concat(tensors: Sequence[Tensor], axis: int = -1) -> Tensor:
+    """Join tensors along an axis that they have."""
+    return np.concatenate(tensors, axis)
+
+
+@primitive
+def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Join tensors along a new axis."""
+    return np.stack(tensors, axis)
+
+
+@primitive
+def split(x: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
+    """Cut the last axis into pieces of these sizes."""
+    end = 0
+    return [x[..., end : (end := end + size)] for size in sizes]
+
+
+@primitive
+def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """`x` where the condition holds, else `y`. One of the two may be a Python number."""
+    return np.where(condition, x, y)
+
+
+@primitive
+def clip(x: Tensor, low: float, high: float) -> Tensor:
+    """`x` limited to a range between two Python numbers."""
+    return np.minimum(np.maximum(x, low), high)
+
+
+@primitive
+def lerp(start: Tensor, end: Tensor, share: float) -> Tensor:
+    """The point a `share` of the way from `start` to `end`."""
+    return start + share * (end - start)
+
+
+@primitive
+def sum(x: Tensor, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The sum along an axis, or of all elements."""
+    return np.add.reduce(x, axis, keepdims=keepdims)
+
+
+@primitive
+def mean(x: Tensor, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    """The mean along an axis, or of all elements."""
+    total = np.add.reduce(x, axis, keepdims=keepdims)
+    return total / (x.size // total.size)
+
+
+@primitive
+def max(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+    """The largest value along an axis. Ties share the gradient."""
+    return np.maximum.reduce(x, axis, keepdims=keepdims)
+
+
+@primitive
+def argmax(x: Tensor) -> Tensor:
+    """The first position of the largest value along the last axis, as int64."""
+    return x.argmax(-1)
+
+
+@primitive
+def cumsum(x: Tensor) -> Tensor:
+    """Running sums along the last axis."""
+    return x.cumsum(-1)
+
+
+@primitive
+def log_softmax(x: Tensor) -> Tensor:
+    """Log-probabilities from logits along the last axis."""
+    shifted = x - max(x, -1, keepdims=True)
+    return shifted - log(sum(exp(shifted), -1, keepdims=True))
+
+
+@primitive
+def pick(x: Tensor, index: Tensor) -> Tensor:
+    """One entry for each index: `x` [B, K, A, ...] and `index` [B, K] give [B, K, ...]."""
+    rows = x.reshape(index.size, *x.shape[index.ndim :])
+    return rows[np.arange(index.size), index.ravel()].reshape(index.shape + rows.shape[2:])
+
+
+@primitive
+def take(table: Tensor, index: Tensor) -> Tensor:
+    """Rows of a table: `table` [N, ...] and `index` [B] give [B, ...]."""
+    return table.take(index, 0)
+
+
+@primitive
+def argsort(x: Tensor) -> Tensor:
+    """Positions, as int64, that put the last axis in ascending order. Ties come in any order."""
+    return x.argsort(-1)
+
+
+@primitive
+def count_below(ascending: Tensor, x: Tensor) -> Tensor:
+    """For each of `x` [R, M], how many in the same row of `ascending` [R, N] are less, as int64."""
+    return np.array([row.searchsorted(values) for row, values in zip(ascending, x, strict=True)])
+
+
+@primitive
+def linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """`x @ kernel + bias`, as one operation."""
+    result = x.dot(kernel) if x.ndim == 2 else x @ kernel
+    result += bias
+    return result
+
+
+def image_windows(images: np.ndarray, size: Shape, stride: int) -> np.ndarray:
+    """A view [B, H', W', h, w, C] of each window of each image."""
+    batch, height, width, channels = images.shape
+    counts = ((height - size[0]) // stride + 1, (width - size[1]) // stride + 1)
+    per_image, per_row, per_column, per_channel = images.strides
+    steps = (per_image, per_row * stride, per_column * stride, per_row, per_column, per_channel)
+    return np.lib.stride_tricks.as_strided(images, (batch, *counts, *size, channels), steps)
+
+
+@primitive
+def conv2d(images: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
+    """Cross-correlate `images` [B, H, W, C] with `kernel` [h, w, C, filters], without padding."""
+    windows = image_windows(images, kernel.shape[:2], stride)
+    weights = kernel.reshape(-1, len(bias))
+    return (windows.reshape(-1, len(weights)) @ weights + bias).reshape(*windows.shape[:3], -1)
+
+
+@primitive
+def pad(images: Tensor, rows: tuple[int, int], columns: tuple[int, int], value: float) -> Tensor:
+    """`images` [B, H, W, C] with a border of `value`, as (before, after) on each axis."""
+    return np.pad(images, ((0, 0), rows, columns, (0, 0)), constant_values=value)
+
+
+@primitive
+def pool2d(images: Tensor, size: int, stride: int, mode: Literal["max", "mean"]) -> Tensor:
+    """The maximum or mean of each window of `images` [B, H, W, C], without padding."""
+    windows = image_windows(images, (size, size), stride)
+    return windows.max((3, 4)) if mode == "max" else windows.mean((3, 4))
+
+
+@primitive
+def resize(planes: Tensor, height: int, width: int, method: Literal["area", "bilinear"]) -> Tensor:
+    """`planes` [B, H, W], uint8 or float32, at another size, as OpenCV computes it."""
+    import cv2
+
+    mode = cv2.INTER_AREA if method == "area" else cv2.INTER_LINEAR
+    return np.stack([cv2.resize(plane, (width, height), interpolation=mode) for plane in planes])
+
+
+@primitive
+def scan(body: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: Tree) -> Tree:
+    """Run `carry, output = body(carry, item)` along the first axis of `inputs`.
+
+    Returns the last carry and the stacked outputs. The body may assign variables.
+    """
+    outputs = []
+    for item in tree.unstack(inputs):
+        carry, output = body(carry, item)
+        outputs.append(output)
+    return carry, tree.map_leaves(lambda *steps: stack(steps), *outputs)
+
+
+@primitive
+def cond(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
+    """The result of one of two functions, which may neither assign variables nor draw."""
+    return if_true() if condition else if_false()
+
+
+@primitive
+def value_and_grad(
+    function: Callable[[list[Tensor]], tuple[Tensor, Tree]], inputs: Sequence[Tensor]
+) -> tuple[Tensor, Tree, Sequence[Tensor]]:
+    """Call `loss, extras = function(inputs)`; return both, and the loss's gradient by each input."""
+    raise RuntimeError("gradients need an executor; use graphrl.testing.ComponentTest")
+
+
+def random_uniform(shape: Shape) -> Tensor:
+    """Fresh draws from U[0, 1), the same on every backend."""
+    return active.get().draw("uniform", shape)
+
+
+def random_normal(shape: Shape) -> Tensor:
+    """Fresh draws from N(0, 1), the same on every backend."""
+    return active.get().draw("normal", shape)
+
+
+def scheduled(schedule: Callable[[int], float]) -> Tensor:
+    """The value of a Python function at the current environment step, as a scalar."""
+    return active.get().scheduled(schedule)
+
+
+def zeros(shape: Shape, dtype: str = "float32") -> Tensor:
+    """A tensor of zeros."""
+    return constant(np.zeros(shape, dtype))
+
+
+def one_hot(index: Tensor, size: int) -> Tensor:
+    """Integers as float32 indicator vectors, along a new last axis."""
+    return cast(cast(index, "int64")[..., None] == constant(np.arange(size)), "float32")
+
+
+def check_shape(x: Tensor, shape: Shape) -> Tensor:
+    """Return `x` if it has this shape: a guard against silent broadcasting."""
+    if x.shape != shape:
+        raise ValueError(f"expected shape {tuple(shape)}, got {tuple(x.shape)}")
+    return x

@@ -1,0 +1,68 @@
+"""Measuring an agent's greedy policy."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphrl import seeding
+from graphrl.agents import Agent
+from graphrl.agents.actor import Actor
+from graphrl.envs import EnvSource
+from graphrl.errors import DataError
+from graphrl.execution.worker import Worker
+
+MAX_EPISODE_STEPS = 200_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The returns and lengths of some episodes."""
+
+    returns: list[float]
+    lengths: list[int]
+
+    @property
+    def mean_return(self) -> float:
+        """The mean of the returns."""
+        return float(np.mean(self.returns))
+
+    @property
+    def std_return(self) -> float:
+        """The standard deviation of the returns."""
+        return float(np.std(self.returns))
+
+
+def evaluate(
+    agent: Agent, env: EnvSource = None, episodes: int = 20, *, seed: int | None = None
+) -> Evaluation:
+    """Play whole episodes without exploring. The agent is left exactly as it was.
+
+    Args:
+        agent: The agent.
+        env: An id, an `Env` or a `VectorEnv`. By default the spec's `run.env`.
+        episodes: How many to play.
+        seed: For the environments. By default it follows from the agent's, and is not training's.
+    """
+    if episodes < 1:
+        raise ValueError(f"episodes must be at least 1, got {episodes}")
+    if seed is None:
+        seed = int(seeding.generator(agent.seed, "evaluation").integers(2**30))
+    with agent.spec.run.open(env, agent.codec, 1) as envs:
+        worker = Worker(envs, functools.partial(Actor, agent, "evaluate"), seed)
+        # A fixed share for each environment: taking the first to end would favour short episodes.
+        shares = [len(part) for part in np.array_split(range(episodes), envs.count)]
+        counted, last_counted_tick = [], 0
+        while any(shares):
+            worker.step()
+            while worker.finished:
+                if shares[(episode := worker.finished.pop(0)).env]:
+                    shares[episode.env] -= 1
+                    counted.append(episode)
+                    last_counted_tick = worker.ticks
+            if worker.ticks - last_counted_tick > MAX_EPISODE_STEPS:
+                raise DataError(
+                    f"an episode has not ended after {MAX_EPISODE_STEPS:,} steps; "
+                    "give the environment a time limit with max_episode_steps"
+                )
+    return Evaluation([e.total_reward for e in counted], [e.length for e in counted])

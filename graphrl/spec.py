@@ -1,0 +1,251 @@
+"""Classes whose annotated fields are their JSON form."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args, get_origin
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic_core import CoreSchema, core_schema
+
+from graphrl import tree
+from graphrl.errors import SpecError
+from graphrl.spec_files import SpecSource, open_spec
+
+_registry: dict[str, type["Spec"]] = {}
+_shared: ContextVar[dict[str, tuple[dict[str, Any], "Spec"]]] = ContextVar("shared")
+
+
+def normalise(name: str) -> str:
+    """A name without the differences that do not matter: letter case, dashes and underscores."""
+    return re.sub(r"[-_\s]", "", name).lower()
+
+
+def unknown(what: str, name: str, choices: Iterable[str]) -> str:
+    """A message about a wrong name, with the nearest right one, or else all of them."""
+    by_form = {normalise(choice): choice for choice in choices}
+    if nearest := difflib.get_close_matches(normalise(name[:100]), by_form, n=1):
+        return f"unknown {what} {name[:100]!r}; did you mean {by_form[nearest[0]]!r}?"
+    return f"unknown {what} {name[:100]!r}; choose from {', '.join(sorted(by_form.values()))}"
+
+
+def registered() -> list[type["Spec"]]:
+    """Every class that JSON can name."""
+    return list(_registry.values())
+
+
+class Spec(BaseModel):
+    """An object that is made from JSON and turns back into it.
+
+    A subclass is registered under its name in snake case, or under `type="name"` in its class
+    statement. `type=None` leaves it out: for base classes and internal parts.
+    """
+
+    model_config = ConfigDict(
+        strict=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        arbitrary_types_allowed=True,
+        defer_build=True,
+        use_attribute_docstrings=True,
+        protected_namespaces=(),
+    )
+
+    type_name: ClassVar[str | None] = None
+    default_type: ClassVar[str | None] = None
+    """The type that a spec for this kind of component has if it names none."""
+
+    # Unlike pydantic's models, these objects have identity, and attributes beside their fields.
+    __hash__ = object.__hash__
+    __eq__ = object.__eq__
+    __setattr__ = object.__setattr__
+
+    def __init_subclass__(cls, type: str | None = "") -> None:
+        super().__init_subclass__()
+        snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+        cls.type_name = snake_case if type == "" else type
+        if cls.type_name is not None:
+            # Keyed by origin, so that running a notebook cell again replaces the class.
+            _registry[f"{cls.__module__}.{cls.__qualname__}"] = cls
+
+    if not TYPE_CHECKING:  # Editors derive the signature from the fields.
+
+        def __init__(self, /, **fields: Any) -> None:
+            fields = self._tidy(fields)
+            try:
+                super().__init__(**fields)
+            except ValidationError as error:
+                raise _explain(error, fields) from None
+            for name, value in self.fields().items():
+                if name not in fields and isinstance(value, Spec):
+                    setattr(self, name, value.clone())  # A default is not shared.
+
+    @classmethod
+    def from_spec(cls, spec: "SpecSource | Spec") -> Self:
+        """Make one from a dict, a JSON file or the name of a shipped spec."""
+        if isinstance(spec, Spec):
+            return cls._parse(spec)
+        token = _shared.set({})
+        try:
+            with open_spec(spec) as data:
+                return cls._parse(data)
+        finally:
+            _shared.reset(token)
+
+    def to_spec(self) -> dict[str, Any]:
+        """The JSON form, with defaults filled in."""
+        uses = Counter(self.walk())
+        names = {part: f"{part.type_name}_{i}" for i, part in enumerate(uses) if uses[part] > 1}
+
+        def encode(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: encode(child) for key, child in value.items()}
+            if isinstance(value, list):
+                return [encode(child) for child in value]
+            if not isinstance(value, Spec):
+                return value
+            header = {"type": value.type_name, "shared": names.get(value)}
+            return {key: text for key, text in header.items() if text} | encode(value.fields())
+
+        return dict(encode(self))
+
+    def fields(self) -> dict[str, Any]:
+        """The fields by name."""
+        return {name: getattr(self, name) for name in type(self).model_fields}
+
+    def walk(self) -> Iterator["Spec"]:
+        """This object and those in its fields, at any depth, once for each use."""
+        yield self
+        for value in tree.leaves(self.fields()):
+            if isinstance(value, Spec):
+                yield from value.walk()
+
+    def clone(self) -> Self:
+        """An unbuilt copy that will have its own variables. Sharing inside it is kept."""
+        copies: dict[Spec, Any] = {}
+
+        def copy(value: Any) -> Any:
+            if not isinstance(value, Spec):
+                return value
+            if value not in copies:
+                copies[value] = value.model_construct(**tree.map_leaves(copy, value.fields()))
+            return copies[value]
+
+        copy(self)
+        return copies[self]  # type: ignore[no-any-return]
+
+    @classmethod
+    def accepts(cls, candidate: type["Spec"]) -> bool:
+        """Whether `candidate` may stand in a field of this class."""
+        return issubclass(candidate, cls)
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        """The full spec for a short form, such as a number in place of a schedule."""
+        return value
+
+    @classmethod
+    def lookup(cls, name: Any) -> type[Self]:
+        """The registered class of this kind that `name` stands for."""
+        candidates: list[Any] = [kind for kind in _registry.values() if cls.accepts(kind)]
+        names = [kind.type_name for kind in candidates]
+        if not isinstance(name, str):
+            raise SpecError(f"must be one of {', '.join(sorted(names))}", ("type",))
+        matches = [kind for kind in candidates if normalise(kind.type_name) == normalise(name)]
+        if not matches:
+            raise SpecError(unknown("type", name, names), ("type",))
+        if len(matches) > 1:
+            owners = " and ".join(f"{kind.__module__}.{kind.__qualname__}" for kind in matches)
+            advice = 'give yours another name with type="..." in its class statement'
+            raise SpecError(f"{name!r} names both {owners}; {advice}", ("type",))
+        return matches[0]  # type: ignore[no-any-return]
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> CoreSchema:
+        if handler.field_name is None:
+            return handler(source)  # type: ignore[no-any-return]
+        # As another class's field, the "type" key chooses the subclass.
+        return core_schema.no_info_plain_validator_function(cls._parse, metadata={"kind": cls})
+
+    @classmethod
+    def _parse(cls, value: Any) -> Any:
+        value = cls.expand_shorthand(value)
+        if isinstance(value, Spec) and cls.accepts(type(value)):
+            return value
+        if not isinstance(value, dict):
+            raise SpecError(
+                f"expected an object that describes a {cls.__name__}, got {value!r:.60}"
+            )
+        fields = _match_case(value, ["type", "shared"])
+        kind = cls
+        if "type" in fields or (cls.type_name is None and cls.__subclasses__()):
+            kind = cls.lookup(fields.pop("type", cls.default_type))
+        if "shared" not in fields:
+            return kind(**fields)
+        name = str(fields.pop("shared"))
+        first_use, part = _shared.get({}).setdefault(name, (value, kind(**fields)))
+        if value != first_use:
+            raise SpecError(f"differs from the first component named {name!r}", ("shared",))
+        return part
+
+    @classmethod
+    def _tidy(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """Refuse unknown keys, and accept other spellings of the same value."""
+        tidy = {}
+        for key, value in _match_case(fields, cls.model_fields).items():
+            if key not in cls.model_fields:
+                raise SpecError(unknown("key", key, [*cls.model_fields, "type"]), (key,))
+            annotation = cls.model_fields[key].annotation
+            if get_origin(annotation) is Literal and isinstance(value, str):
+                choices = {normalise(choice): choice for choice in get_args(annotation)}
+                if normalise(value) not in choices:
+                    raise SpecError(unknown("value", value, choices.values()), (key,))
+                value = choices[normalise(value)]
+            tidy[key] = _plain(value)
+        return tidy
+
+
+def _plain(value: Any) -> Any:
+    """JSON's own types for tuples, NumPy numbers and whole floats such as 1e5."""
+    if isinstance(value, (np.generic, np.ndarray)):
+        value = value.tolist()
+    if isinstance(value, (list, tuple)):
+        return [_plain(child) for child in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _match_case(data: dict[Any, Any], names: Iterable[str]) -> dict[str, Any]:
+    """`data`, with keys that differ from `names` only in letter case put right."""
+    known = {name.lower(): name for name in names}
+    matched: dict[str, Any] = {}
+    for key, value in data.items():
+        name = known.get(str(key).lower(), str(key))
+        if name in matched:
+            raise SpecError("duplicate key", (key,))
+        matched[name] = value
+    return matched
+
+
+def _explain(error: ValidationError, fields: dict[str, Any]) -> SpecError:
+    """The deepest of pydantic's findings, with its place as a JSON path."""
+    problems = []
+    for found in error.errors():
+        path: list[str | int] = []
+        place: Any = fields
+        for part in found["loc"]:  # It also holds the names of union members.
+            if (isinstance(place, dict) and part in place) or isinstance(part, int):
+                path.append(part)
+                place = place[part]
+        cause = found.get("ctx", {}).get("error")
+        if isinstance(cause, SpecError):
+            problems.append(SpecError(cause.problem, (*path, *cause.path)))
+        elif found["type"] == "missing":
+            problems.append(SpecError("this key is required", (*path, found["loc"][-1])))
+        else:
+            message = found["msg"].removeprefix("Input ").removeprefix("Value error, ")
+            got = f", got {found['input']!r:.60}" if path else ""
+            problems.append(SpecError(message + got, tuple(path)))
+    return max(problems, key=lambda problem: len(problem.path))

@@ -1,0 +1,82 @@
+"""Trees: dicts, tuples, named tuples and lists, nested to any depth. `None` is an empty branch."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+Tree = Any
+
+
+def _like(sequence: tuple[Any, ...] | list[Any], children: list[Any]) -> Tree:
+    kind = type(sequence)
+    return children if kind is list else tuple.__new__(kind, children)  # type: ignore[type-var]
+
+
+def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
+    """Apply `function` to each leaf of `tree` and the matching leaves of `others`."""
+    if tree is None:
+        return None
+    if isinstance(tree, dict):
+        return {
+            key: map_leaves(function, child, *[other[key] for other in others])
+            for key, child in tree.items()
+        }
+    if not isinstance(tree, (tuple, list)):
+        return function(tree, *others)
+    if others:
+        return _like(tree, [map_leaves(function, *row) for row in zip(tree, *others, strict=True)])
+    return _like(tree, [map_leaves(function, child) for child in tree])
+
+
+def join_keys(parent: str, child: str | int) -> str:
+    """The key of a child, such as `camera/0`. The key of the root is empty."""
+    return f"{parent}/{child}" if parent and child != "" else f"{parent}{child}"
+
+
+def map_with_keys(function: Callable[[str, Any], Any], tree: Tree, key: str = "") -> Tree:
+    """Apply `function` to the key and value of each leaf."""
+    if tree is None:
+        return None
+    if isinstance(tree, dict):
+        return {name: map_with_keys(function, tree[name], join_keys(key, name)) for name in tree}
+    if isinstance(tree, (tuple, list)):
+        names = getattr(tree, "_fields", range(len(tree)))
+        pairs = zip(names, tree, strict=True)
+        return _like(tree, [map_with_keys(function, c, join_keys(key, name)) for name, c in pairs])
+    return function(key, tree)
+
+
+def leaves(tree: Tree) -> list[Any]:
+    """The leaves, in order."""
+    found: list[Any] = []
+    map_leaves(found.append, tree)
+    return found
+
+
+def keyed_leaves(tree: Tree) -> dict[str, Any]:
+    """The leaves by key, in order."""
+    found: dict[str, Any] = {}
+    map_with_keys(found.__setitem__, tree)
+    return found
+
+
+def unflatten(template: Tree, values: Iterable[Any]) -> Tree:
+    """A tree like `template` with `values` as its leaves."""
+    remaining = iter(values)
+    return map_leaves(lambda _: next(remaining), template)
+
+
+def unstack(batch: Tree) -> list[Tree]:
+    """A tree for each position along the first axis of the leaves."""
+    return [unflatten(batch, row) for row in zip(*leaves(batch), strict=True)]
+
+
+def flatten(tree: Tree, found: list[Any]) -> Any:
+    """Append the leaves to `found`, and return a hashable outline of the tree."""
+    if tree is None:
+        return None
+    if isinstance(tree, dict):
+        return tuple([(key, flatten(child, found)) for key, child in tree.items()])
+    if isinstance(tree, (tuple, list)):
+        return tuple([flatten(child, found) for child in tree])
+    found.append(tree)
+    return tree.shape, tree.dtype
