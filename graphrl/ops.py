@@ -25,6 +25,19 @@ Primitives = dict[str, Callable[..., Any]]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 REFERENCE: Primitives = {}
+_ZERO = np.zeros((), np.float32)
+
+
+class Host:
+    """What a graph can ask of the host while it runs."""
+
+    def __init__(self, generators: dict[str, np.random.Generator]) -> None:
+        self.steps = 0
+        """The environment steps so far."""
+        self.counts: dict[str, int] = {}
+        """The value of each `Counter`, by path."""
+        self.generators = generators
+        """One for each mode, so that evaluating does not change what training draws."""
 
 
 class Context:
@@ -33,11 +46,8 @@ class Context:
     primitives = REFERENCE
     builder: Any = None
 
-    def draw(self, kind: Literal["uniform", "normal"], shape: Shape) -> Tensor:
-        raise RuntimeError("random draws need an executor; use graphrl.testing.ComponentTest")
-
-    def scheduled(self, schedule: Callable[[int], float]) -> Tensor:
-        return schedule(0)
+    def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
+        raise RuntimeError("this needs an executor; use graphrl.testing.ComponentTest")
 
 
 active: ContextVar[Any] = ContextVar("active", default=Context())  # noqa: B039 (it has no state)
@@ -65,7 +75,7 @@ cos = _elementwise("cos", np.cos)
 exp = _elementwise("exp", np.exp)
 expm1 = _elementwise("expm1", np.expm1)
 log = _elementwise("log", np.log)
-relu = _elementwise("relu", lambda x: np.maximum(x, 0))
+relu = _elementwise("relu", lambda x: np.maximum(x, _ZERO))
 round = _elementwise("round", np.rint)
 sigmoid = _elementwise("sigmoid", lambda x: 0.5 * np.tanh(0.5 * x) + 0.5)
 sign = _elementwise("sign", np.sign)
@@ -112,10 +122,17 @@ def stack(tensors: Sequence[Tensor], axis: int = 0) -> Tensor:
 
 
 @primitive
-def split(x: Tensor, sizes: Sequence[int]) -> Sequence[Tensor]:
-    """Cut the last axis into pieces of these sizes."""
+def pack(tensors: Sequence[Tensor]) -> Tensor:
+    """All elements of the tensors in one flat vector. No gradient flows through."""
+    return np.concatenate(tensors, None)
+
+
+@primitive
+def unpack(flat: Tensor, shapes: Sequence[Shape], sizes: Sequence[int]) -> Sequence[Tensor]:
+    """The inverse of `pack`, for tensors of these shapes and sizes. No gradient flows through."""
     end = 0
-    return [x[..., end : (end := end + size)] for size in sizes]
+    pairs = zip(shapes, sizes, strict=True)
+    return [flat[end : (end := end + size)].reshape(shape) for shape, size in pairs]
 
 
 @primitive
@@ -147,6 +164,12 @@ def mean(x: Tensor, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """The mean along an axis, or of all elements."""
     total = np.add.reduce(x, axis, keepdims=keepdims)
     return total / (x.size // total.size)
+
+
+@primitive
+def norm(x: Tensor) -> Tensor:
+    """The Euclidean length of a vector. No gradient flows through."""
+    return np.sqrt(x.dot(x))
 
 
 @primitive
@@ -202,8 +225,10 @@ def count_below(ascending: Tensor, x: Tensor) -> Tensor:
 @primitive
 def linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     """`x @ kernel + bias`, as one operation."""
-    result = x.dot(kernel) if x.ndim == 2 else x @ kernel
-    result += bias
+    if x.ndim != 2:
+        return x @ kernel + bias
+    result = x.dot(kernel)
+    result += bias[None]  # For a single row, this spares NumPy its slower broadcasting loop.
     return result
 
 
@@ -261,7 +286,7 @@ def scan(body: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: T
 
 @primitive
 def cond(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
-    """The result of one of two functions, which may neither assign variables nor draw."""
+    """The result of one of two functions, which may not assign variables, draw or feed."""
     return if_true() if condition else if_false()
 
 
@@ -273,19 +298,24 @@ def value_and_grad(
     raise RuntimeError("gradients need an executor; use graphrl.testing.ComponentTest")
 
 
+def feed(function: Callable[[Host], Any], shape: Shape = ()) -> Tensor:
+    """A Python number, or a float32 array of this shape, that the host computes afresh each time.
+
+    Feeds are computed in the same order on every backend, and never cause retracing.
+    """
+    return active.get().feed(function, shape)
+
+
 def random_uniform(shape: Shape) -> Tensor:
     """Fresh draws from U[0, 1), the same on every backend."""
-    return active.get().draw("uniform", shape)
+    mode, size = active.get().mode, tuple(shape)
+    return feed(lambda host: host.generators[mode].random(size, np.float32), size)
 
 
 def random_normal(shape: Shape) -> Tensor:
     """Fresh draws from N(0, 1), the same on every backend."""
-    return active.get().draw("normal", shape)
-
-
-def scheduled(schedule: Callable[[int], float]) -> Tensor:
-    """The value of a Python function at the current environment step, as a scalar."""
-    return active.get().scheduled(schedule)
+    mode, size = active.get().mode, tuple(shape)
+    return feed(lambda host: host.generators[mode].standard_normal(size, np.float32), size)
 
 
 def zeros(shape: Shape, dtype: str = "float32") -> Tensor:

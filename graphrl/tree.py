@@ -5,6 +5,8 @@ from typing import Any
 
 Tree = Any
 
+_SEQUENCES = (tuple, list)
+
 
 def _like(sequence: tuple[Any, ...] | list[Any], children: list[Any]) -> Tree:
     kind = type(sequence)
@@ -13,18 +15,24 @@ def _like(sequence: tuple[Any, ...] | list[Any], children: list[Any]) -> Tree:
 
 def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     """Apply `function` to each leaf of `tree` and the matching leaves of `others`."""
+    if not others:
+        return _map(function, tree)
     if tree is None:
         return None
     if isinstance(tree, dict):
-        return {
-            key: map_leaves(function, child, *[other[key] for other in others])
-            for key, child in tree.items()
-        }
-    if not isinstance(tree, (tuple, list)):
-        return function(tree, *others)
-    if others:
+        return {key: map_leaves(function, tree[key], *[x[key] for x in others]) for key in tree}
+    if isinstance(tree, _SEQUENCES):
         return _like(tree, [map_leaves(function, *row) for row in zip(tree, *others, strict=True)])
-    return _like(tree, [map_leaves(function, child) for child in tree])
+    return function(tree, *others)
+
+
+def _map(function: Callable[[Any], Any], tree: Tree) -> Tree:
+    """`map_leaves` for a single tree, which every update runs several times."""
+    if isinstance(tree, _SEQUENCES):
+        return _like(tree, [None if child is None else _map(function, child) for child in tree])
+    if isinstance(tree, dict):
+        return {key: _map(function, child) for key, child in tree.items()}
+    return None if tree is None else function(tree)
 
 
 def join_keys(parent: str, child: str | int) -> str:
@@ -38,7 +46,7 @@ def map_with_keys(function: Callable[[str, Any], Any], tree: Tree, key: str = ""
         return None
     if isinstance(tree, dict):
         return {name: map_with_keys(function, tree[name], join_keys(key, name)) for name in tree}
-    if isinstance(tree, (tuple, list)):
+    if isinstance(tree, _SEQUENCES):
         names = getattr(tree, "_fields", range(len(tree)))
         pairs = zip(names, tree, strict=True)
         return _like(tree, [map_with_keys(function, c, join_keys(key, name)) for name, c in pairs])
@@ -48,7 +56,7 @@ def map_with_keys(function: Callable[[str, Any], Any], tree: Tree, key: str = ""
 def leaves(tree: Tree) -> list[Any]:
     """The leaves, in order."""
     found: list[Any] = []
-    map_leaves(found.append, tree)
+    _map(found.append, tree)
     return found
 
 
@@ -62,7 +70,7 @@ def keyed_leaves(tree: Tree) -> dict[str, Any]:
 def unflatten(template: Tree, values: Iterable[Any]) -> Tree:
     """A tree like `template` with `values` as its leaves."""
     remaining = iter(values)
-    return map_leaves(lambda _: next(remaining), template)
+    return _map(lambda _: next(remaining), template)
 
 
 def unstack(batch: Tree) -> list[Tree]:
@@ -76,7 +84,7 @@ def flatten(tree: Tree, found: list[Any]) -> Any:
         return None
     if isinstance(tree, dict):
         return tuple([(key, flatten(child, found)) for key, child in tree.items()])
-    if isinstance(tree, (tuple, list)):
+    if isinstance(tree, _SEQUENCES):
         return tuple([flatten(child, found) for child in tree])
     found.append(tree)
     return tree.shape, tree.dtype

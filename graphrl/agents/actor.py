@@ -43,7 +43,7 @@ class Actor:
         if not self.collects:
             return actions  # type: ignore[no-any-return]
         agent, legal = self.agent, self._all_legal if mask is None else mask
-        steps = agent.executor.clock.steps
+        steps = agent.executor.host.steps
         if steps < agent.algorithm.warmup_steps and not agent.learner.updates:
             return random_actions(legal, agent.rng)
         return agent.algorithm.exploration.explore(actions, legal, steps, agent.rng)
@@ -58,7 +58,7 @@ class Actor:
             after = self.advance(rows, following)
             if self.collects:
                 self._store(rows, before, actions[rows], step.reward, terminated, after)
-                self.agent.executor.clock.steps += count
+                self.agent.executor.host.steps += count
         if step.restarted is not None and step.first is not None:
             self.restart(step.restarted, step.first)
 

@@ -95,7 +95,7 @@ class Agent:
     @property
     def steps(self) -> int:
         """How many environment steps this agent has observed."""
-        return self.executor.clock.steps
+        return self.executor.host.steps
 
     @property
     def updates(self) -> int:

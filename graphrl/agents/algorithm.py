@@ -137,11 +137,11 @@ class Algorithm(Component, type=None):
         return values, values * 0 + 1
 
     def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
-        """What to minimise; then metrics, among them "loss", and a priority signal [B]."""
+        """What to minimise; then metrics, among them "loss", and signals [B, any] whose sizes sum to a priority."""
         raise NotImplementedError
 
     def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:
-        """Step the optimizer, and return the metrics and priority signal."""
+        """Step the optimizer, and return the metrics and priority signals."""
         return self.optimizer.minimize(lambda: self.loss(batch), self.online)[1]  # type: ignore[no-any-return]
 
     @graph_fn

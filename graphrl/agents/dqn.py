@@ -2,8 +2,9 @@
 
 from graphrl import ops
 from graphrl.agents.algorithm import Algorithm
-from graphrl.components import Concatenate, DQfD, Layer, Scalar, Sequential, Value
+from graphrl.components import DQfD, Layer, Scalar, Value
 from graphrl.components.actions import greedy
+from graphrl.components.layers.containers import Features
 from graphrl.components.layers.defaults import default_network
 from graphrl.components.memories.records import Batch, Outcome
 from graphrl.components.optimizers import minimize
@@ -18,7 +19,7 @@ from graphrl.tree import Tree
 class QNetwork(Component, type=None):
     """The hidden layers that give features, and the head that gives values from them."""
 
-    network: Sequential
+    network: Features
     head: Component
 
 
@@ -46,7 +47,7 @@ class DQN(Algorithm):
         layers = default_network(space) if self.network is None else self.network
         sizes = branches.sizes.tolist()
         output = ActionHead(sizes=sizes, hidden=self.head, dueling=self.dueling, noise=self.noise())
-        network = Sequential(layers=[*layers, Concatenate()])
+        network = Features(layers=layers)
         return QNetwork(network=network, head=self.value.make_head(output))
 
     def q_values(self, observation: Tree) -> Tensor:
@@ -56,7 +57,7 @@ class DQN(Algorithm):
         return self.value.distribution(self.online.head, self.online.network(observation))
 
     def td_loss(self, chosen: Estimate, outcome: Outcome) -> tuple[Tensor, Tensor]:
-        """The loss [B, K] and priority signal [B] against the target that an outcome gives."""
+        """The loss [B, K] and priority signals against the target that an outcome gives."""
         with without_gradients():
             features = self.target.network(outcome.observation)
             following = self.value.bootstrap(self.target.head, features, chosen)
@@ -78,7 +79,7 @@ class DQN(Algorithm):
         head, features = self.online.head, self.online.network(batch.observation)
         predicted = self.value.predict(head, features)
         chosen = predicted.at(batch.action)
-        losses, priority = self.td_loss(chosen, batch.first_outcome or batch.outcome)
+        losses, signals = self.td_loss(chosen, batch.first_outcome or batch.outcome)
         loss = average(losses)
         metrics = {"mean_q": ops.mean(ops.stop_gradient(chosen.q)), self.value.loss_name: loss}
         if (dqfd := self.demonstrations) is not None:
@@ -88,11 +89,12 @@ class DQN(Algorithm):
             metrics["margin_loss"] = average(dqfd.margin_loss(predicted.q, batch))
             loss = loss + dqfd.margin_weight * metrics["margin_loss"]
             loss = loss + dqfd.l2_weight * dqfd.l2_loss(self.online)
-            priority = priority + dqfd.priority_bonus * batch.demonstrated
+            bonus = dqfd.priority_bonus * batch.demonstrated[:, None]
+            signals = ops.concat([signals, bonus])
         metrics["loss"] = loss
         if own := self.value.own_loss(head, features, chosen, batch.action, batch.weight):
             loss, metrics = loss + own[0], metrics | own[1]
-        return loss, (metrics, priority)
+        return loss, (metrics, signals)
 
     def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:
         parts = {self.optimizer: self.online, **self.value.own_optimizers()}

@@ -84,4 +84,4 @@ def add_demonstrations(agent: "Agent", episodes: Iterable[Episode]) -> None:
             )
             actor.follow(actions[now], step)
     ring.permanent, agent.learner.margins = ring.added, margins
-    agent.executor.clock.steps = 0  # These were not environment steps.
+    agent.executor.host.steps = 0  # These were not environment steps.

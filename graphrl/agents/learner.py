@@ -35,7 +35,7 @@ class Learner:
 
     def rounds_by_now(self) -> int:
         """How many rounds of updates the steps so far call for."""
-        steps = self.executor.clock.steps - self.algorithm.warmup_steps
+        steps = self.executor.host.steps - self.algorithm.warmup_steps
         return steps // self.algorithm.update_every_steps if steps > 0 else 0
 
     def update_if_due(self) -> bool:
@@ -58,10 +58,10 @@ class Learner:
     def _run(self, count: int) -> None:
         size = self.algorithm.batch_size
         shape = (size,) if count == 1 else (count, size)
-        slots, weights = self.memory.draw(shape, self.executor.clock.steps, self.rng)
+        slots, weights = self.memory.draw(shape, self.executor.host.steps, self.rng)
         before = self.executor.snapshot()
         function = self._update if count == 1 else self._round
-        metrics, priorities = function(self.read(slots, weights))
+        metrics, signals = function(self.read(slots, weights))
         last = {name: float(x if count == 1 else x[-1]) for name, x in metrics.items()}
         if not math.isfinite(sum(last.values())):
             self.executor.restore(before)
@@ -70,7 +70,8 @@ class Learner:
                 f"update {self.updates + count} gave NaN or infinity in {names}, and was not applied; "
                 "lower the learning rate, set max_grad_norm, or scale observations and rewards"
             )
-        self.memory.update_priorities(slots, priorities)
+        if weights is not None:
+            self.memory.update_priorities(slots, np.abs(signals).sum(-1))
         self.updates += count
         self.metrics = last
 

@@ -1,14 +1,14 @@
 """Optimizers. Each steps one flat vector of parameters exactly as its `torch.optim` namesake does."""
 
+import math
 from collections.abc import Callable, Mapping
 
-import numpy as np
 from pydantic import PositiveFloat
 
 from graphrl import ops
 from graphrl.components.fields import Decay
 from graphrl.components.schedules import Constant, NonNegativeSchedule
-from graphrl.graph import Component, Pack, Variable, gradients, graph_fn
+from graphrl.graph import Component, Counter, Pack, Variable, gradients, graph_fn
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
@@ -33,8 +33,8 @@ class Optimizer(Component, type=None):
     def step(self, parameters: Pack, gradient: Tensor) -> None:
         """Apply one flat gradient."""
         if self.max_grad_norm is not None:
-            norm = ops.sqrt(ops.sum(gradient * gradient))
-            gradient = gradient / ops.clip(norm / self.max_grad_norm, 1, np.inf)
+            norm = ops.norm(gradient)
+            gradient = gradient / ops.clip(norm / self.max_grad_norm, 1, math.inf)
         parameters.assign(parameters.value - self.change(gradient, self.learning_rate.now()))
 
     def change(self, gradient: Tensor, learning_rate: Tensor) -> Tensor:
@@ -123,15 +123,11 @@ class Adam(Optimizer):
     def create_variables(self, parameters: Pack, gradient: object) -> None:
         self.mean = Variable(parameters.shape, trainable=False)
         self.square = Variable(parameters.shape, trainable=False)
-        # The bias corrections 1 - beta**t are the same averages, taken of ones.
-        self.mean_weight = Variable((), trainable=False)
-        self.square_weight = Variable((), trainable=False)
-        self.one = np.ones((), np.float32)
+        self.steps = Counter()
 
     def change(self, gradient: Tensor, learning_rate: Tensor) -> Tensor:
         mean = _track(self.mean, gradient, self.beta1)
         square = _track(self.square, gradient * gradient, self.beta2)
-        one = ops.constant(self.one)
-        root = ops.sqrt(_track(self.square_weight, one, self.beta2))
-        rate = learning_rate * root / _track(self.mean_weight, one, self.beta1)
+        root = self.steps.increment(lambda t: math.sqrt(1 - self.beta2**t))
+        rate = learning_rate * root * self.steps.read(lambda t: 1 / (1 - self.beta1**t))
         return mean / (ops.sqrt(square) + self.epsilon * root) * rate

@@ -24,7 +24,7 @@ class Schedule(Component, type=None):
     @graph_fn
     def now(self) -> Tensor:
         """The current value inside a graph. Its changes cause no retracing."""
-        return ops.scheduled(self.at)
+        return ops.feed(lambda host: self.at(host.steps))
 
 
 def _within(low: float, high: float) -> Callable[[Schedule], Schedule]:

@@ -4,7 +4,7 @@ from pydantic import PositiveInt
 
 from graphrl import ops
 from graphrl.components.fields import PositiveFraction
-from graphrl.graph import Component, Variable, graph_fn
+from graphrl.graph import Component, Counter, Variable, graph_fn
 
 
 def _pairs(online: Component, target: Component) -> list[tuple[Variable, Variable]]:
@@ -28,7 +28,7 @@ class TargetSync(Component):
     """The share of the way that the target moves."""
 
     def create_variables(self, online: Component, target: Component) -> None:
-        self.updates = Variable((), trainable=False, dtype="int64")
+        self.updates = Counter()
         self.pairs = dict(_pairs(online, target)).items()  # A view, so as not to own them.
 
     @graph_fn
@@ -44,7 +44,7 @@ class TargetSync(Component):
         if self.every_updates == 1:
             values = moved()
         else:
-            self.updates.assign(updates := self.updates.value + 1)
-            values = ops.cond(updates % self.every_updates == 0, moved, lambda: copies)
+            remainder = self.updates.increment(lambda count: count % self.every_updates)
+            values = ops.cond(remainder == 0, moved, lambda: copies)
         for (_, copy), value in zip(self.pairs, values, strict=True):
             copy.assign(value)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable, Mapping
-from typing import get_args
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from graphrl import ops
 from graphrl.errors import DataError
 from graphrl.execution.backend import Backend, Function, load_backend
 from graphrl.graph import Graph, Mode, Variable
-from graphrl.graph.frame import Clock, Draws, Frame, Values, forget
+from graphrl.graph.frame import Frame, Values, new_host
 from graphrl.ops import Tensor
 from graphrl.spec import unknown
 from graphrl.tree import Tree
@@ -26,11 +26,6 @@ class _Side(Frame):
     def load(self, variable: Variable) -> Tensor:
         return self.bring(self.other[variable])
 
-    def write(self, variable: Variable, value: Tensor) -> None:
-        if value is not self.values.get(variable):
-            super().write(variable, value)
-            forget(self.other, variable.pack or variable)
-
 
 class Executor:
     """Holds the values of a graph's variables and runs its entry points.
@@ -41,10 +36,9 @@ class Executor:
 
     def __init__(self, graph: Graph, backend: str = "numpy") -> None:
         self.graph, self.backend, self._numpy = graph, load_backend(backend), load_backend("numpy")
-        self.clock = Clock()
-        self.draws = {mode: Draws(graph.seed, mode) for mode in get_args(Mode)}
-        self._host: Values = dict(graph.initial_values)
-        self._device: Values = {}
+        self.host = new_host(graph.seed)
+        self._on_host: Values = dict(graph.initial_values)
+        self._on_device: Values = {}
         self._host_frame = self._frame(self._numpy, "evaluate")
 
     def function(self, name: str, *, on_host: bool = False, repeated: bool = False) -> Function:
@@ -77,21 +71,22 @@ class Executor:
         for variable, array in checked.items():
             self._host_frame.run(variable.assign, array)
 
-    def snapshot(self) -> tuple[Values, Values]:
+    def snapshot(self) -> tuple[dict[Any, Any], ...]:
         """The current values, for `restore`."""
-        return self._host.copy(), self._device.copy()
+        return self._on_host.copy(), self._on_device.copy(), self.host.counts.copy()
 
-    def restore(self, snapshot: tuple[Values, Values]) -> None:
+    def restore(self, snapshot: tuple[dict[Any, Any], ...]) -> None:
         """Undo all assignments since a snapshot."""
-        for values, earlier in zip((self._host, self._device), snapshot, strict=True):
+        for values, earlier in zip((self._on_host, self._on_device, self.host.counts), snapshot, strict=True):
             values.clear()
             values.update(earlier)
 
     def _frame(self, backend: Backend, mode: Mode) -> Frame:
         on_host = backend is self._numpy
-        values, other = (self._host, self._device) if on_host else (self._device, self._host)
-        frame = _Side(backend.primitives, values, mode, self.draws[mode], self.clock)
+        values, other = (self._on_host, self._on_device) if on_host else (self._on_device, self._on_host)
+        frame = _Side(backend.primitives, values, mode, self.host)
         frame.other = other
+        frame.copies.append(other)
         frame.bring = self.backend.to_host if on_host else backend.primitives["constant"]
         return frame
 

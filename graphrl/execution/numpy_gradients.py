@@ -144,7 +144,7 @@ def _resize(planes: Tensor, *arguments: Any) -> Tensor:
     )
 
 
-for _name in ("argmax", "count_below", "round", "sign", "argsort", "stop_gradient"):
+for _name in ("argmax", "count_below", "norm", "round", "sign", "argsort", "stop_gradient"):
     _PRIMITIVES[_name] = _constant(REFERENCE[_name])
 _PRIMITIVES.update(
     cast=_cast,

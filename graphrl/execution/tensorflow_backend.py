@@ -7,6 +7,7 @@ from typing import Any
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Else it reports the GPUs that are not there.
 
 import tensorflow as tf
+from tensorflow.compiler.tf2xla.python import xla
 
 from graphrl import ops
 from graphrl.execution.backend import Backend, Function, resize_by_products
@@ -25,6 +26,13 @@ def _pick(x: Tensor, index: Tensor) -> Tensor:
     )
     # Unlike a gather, this fuses with its neighbours, forwards and backwards.
     return tf.reduce_sum(tf.where(chosen, x, tf.zeros((), x.dtype)), axis)
+
+
+def _pack(tensors: Sequence[Tensor]) -> Tensor:
+    # Fused with its neighbours, XLA's concatenation goes element by element and takes longer than
+    # the rest of an update. Between barriers it is a plain copy.
+    parts = xla.optimization_barrier(*[tf.reshape(x, [-1]) for x in tensors])
+    return xla.optimization_barrier(tf.concat(parts, 0))[0]
 
 
 def _where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -63,13 +71,15 @@ class TensorFlowBackend(Backend):
         "transpose": lambda x, axes: tf.transpose(x, list(axes)),
         "concat": lambda tensors, axis=-1: tf.concat(tensors, axis),
         "stack": tf.stack,
-        "split": lambda x, sizes: tf.split(x, sizes, -1),
+        "pack": _pack,
+        "unpack": lambda flat, shapes, sizes: list(map(tf.reshape, tf.split(flat, sizes), shapes)),
         "where": _where,
         "clip": lambda x, low, high: tf.clip_by_value(x, low, high),
         "lerp": ops.REFERENCE["lerp"],
         "sum": tf.reduce_sum,
         "mean": tf.reduce_mean,
         "max": tf.reduce_max,
+        "norm": tf.norm,
         "argmax": lambda x: tf.argmax(x, -1),
         "cumsum": lambda x: tf.cumsum(x, -1),
         "log_softmax": tf.nn.log_softmax,

@@ -1,4 +1,4 @@
-"""Turning an entry point into a pure TensorFlow function of state, arguments and random numbers."""
+"""Turning an entry point into a pure TensorFlow function of state, arguments and feeds."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -10,48 +10,51 @@ import tensorflow as tf
 from graphrl import tree
 from graphrl.graph import EntryPoint, Variable
 from graphrl.graph.frame import Frame
-from graphrl.ops import Shape, Tensor
+from graphrl.ops import Host, Shape, Tensor
 from graphrl.tree import Tree
 
 MAX_TRACES = 8
 """How many input shapes an entry point keeps a graph for."""
 
-_KINDS = ("uniform", "normal")
+_ALIGNMENT = 64
+_from_dlpack = tf.experimental.dlpack.from_dlpack
 
 
 def _stored(variables: Iterable[Variable]) -> list[Variable]:
     return list(dict.fromkeys(variable.pack or variable for variable in variables))
 
 
+def _aligned(shape: Shape, dtype: Any) -> np.ndarray:
+    """An array that TensorFlow can read in place."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
 class _Trace(Frame):
-    """The frame while tracing. It notes what the host must feed to each call."""
+    """The frame while tracing. What the host feeds arrives in one vector, in order of use."""
 
-    def __init__(self, outer: Frame, writes: list[Variable], feeds: list[Tensor]) -> None:
-        super().__init__(outer.primitives, {}, outer.mode, outer.draws, outer.clock)
-        self.writes = writes
-        self.random = dict(zip(_KINDS, feeds, strict=False))
-        self.positions = {kind: tf.constant(0) for kind in _KINDS}
-        self.counts = dict.fromkeys(_KINDS, 0)
-        self.schedule_values = feeds[-1]
-        self.schedules: list[Callable[[int], float]] = []
+    def __init__(self, outer: Frame, writes: list[Variable], fed: Tensor) -> None:
+        super().__init__(outer.primitives, {}, outer.mode, outer.host)
+        self.writes, self.fed, self.position = writes, fed, tf.constant(0)
+        self.feeds: list[tuple[Callable[[Host], Any], int]] = []
 
-    def draw(self, kind: str, shape: Shape) -> Tensor:
-        size, start = math.prod(shape), self.positions[kind]
-        self.positions[kind] = start + size
-        self.counts[kind] += size
-        return tf.reshape(tf.slice(self.random[kind], [start], [size]), list(shape))
-
-    def scheduled(self, schedule: Callable[[int], float]) -> Tensor:
-        self.schedules.append(schedule)
-        return self.schedule_values[len(self.schedules) - 1]
+    def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
+        size, start = math.prod(shape), self.position
+        self.position = start + size
+        self.feeds.append((function, size))
+        return tf.reshape(tf.slice(self.fed, [start], [size]), list(shape))
 
     def _scoped(self, function: Callable[..., Tree], *arguments: Any) -> Tree:
         """Trace a branch or loop body. Tensors that it makes must not outlive it."""
-        outer = dict(self.values), dict(self.positions)
+        values, position = dict(self.values), self.position
         try:
             return function(*arguments)
         finally:
-            self.values, self.positions = outer
+            self.values.clear()
+            self.values.update(values)
+            self.position = position
 
     def cond(
         self, condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
@@ -63,19 +66,19 @@ class _Trace(Frame):
     ) -> Tree:
         length = tree.leaves(inputs)[0].shape[0]
         threaded = self.writes if self.untracked is None else []
-        counts = dict(self.counts)
+        earlier_feeds = len(self.feeds)
 
         def step(state: Any, item: list[Tensor]) -> Any:
             for variable, value in zip(threaded, state[1], strict=True):
                 self.write(variable, value)
-            self.positions = dict(state[2])
+            self.position = state[2]
             given = tree.unflatten(carry, state[0])
             new_carry, output = body(given, tree.unflatten(inputs, item))
-            new_state = tree.leaves(new_carry), [v.value for v in threaded], self.positions
+            new_state = tree.leaves(new_carry), [v.value for v in threaded], self.position
             return new_state, output
 
         # The outputs' shapes are needed before the loop is made, so the body is traced first.
-        state = tree.leaves(carry), [variable.value for variable in threaded], self.positions
+        state = tree.leaves(carry), [variable.value for variable in threaded], self.position
         items = tree.leaves(inputs)
         traced = tf.function(lambda *given: self._scoped(step, *given), autograph=False)
         concrete = traced.get_concrete_function(state, [x[0] for x in items])
@@ -94,12 +97,46 @@ class _Trace(Frame):
         )
         for variable, value in zip(threaded, state[1], strict=True):
             self.write(variable, value)
-        self.positions = dict(state[2])
-        self.counts = {k: counts[k] + length * (self.counts[k] - counts[k]) for k in _KINDS}
+        self.position = state[2]
+        self.feeds[earlier_feeds:] *= length
         outputs = [
             tf.ensure_shape(stack.stack(), [length, *stack.element_shape]) for stack in stacks
         ]
         return tree.unflatten(carry, state[0]), tree.unflatten(template, outputs)
+
+
+class _Compiled:
+    """An entry point's graph for arguments of one shape."""
+
+    def __init__(self, owner: "StaticFunction", arguments: Tree) -> None:
+        def pure(state: list[Tensor], given: list[Tensor], fed: Tensor) -> list[Tensor]:
+            trace = _Trace(owner.frame, owner.writes, fed)
+            trace.values.update(zip(owner.reads, state, strict=True))
+            outputs = trace.run(owner.entry.function, *tree.unflatten(arguments, given))
+            self.feeds, self.template = trace.feeds, tree.map_leaves(lambda _: 0, outputs)
+            written = [trace.values[variable] for variable in owner.writes]
+            return written + [tf.convert_to_tensor(x) for x in tree.leaves(outputs)]
+
+        arrays = tree.leaves(arguments)
+        self.concrete = tf.function(pure, jit_compile=True, autograph=False).get_concrete_function(
+            [tf.TensorSpec(variable.shape, variable.dtype) for variable in owner.reads],
+            [tf.TensorSpec(array.shape, array.dtype) for array in arrays],
+            tf.TensorSpec([None]),
+        )
+        self.fed = _aligned([max(1, sum(size for _, size in self.feeds))], np.float32)
+        self.buffers = [*(_aligned(array.shape, array.dtype) for array in arrays), self.fed]
+        # Calling the concrete function itself would check each argument again, every time.
+        self.call_flat, self.captured = self.concrete.inference_fn.call_flat, self.concrete.captured_inputs
+
+    def __call__(self, state: list[Tensor], arrays: list[np.ndarray], host: Host) -> list[Tensor]:
+        for buffer, array in zip(self.buffers, arrays, strict=False):
+            buffer[...] = array
+        fed, end = self.fed, 0
+        for function, size in self.feeds:
+            value = function(host)
+            fed[end : (end := end + size)] = value.ravel() if size > 1 else value
+        given = [_from_dlpack(buffer.__dlpack__()) for buffer in self.buffers]
+        return self.call_flat(*state, *given, *self.captured)
 
 
 class StaticFunction:
@@ -108,44 +145,18 @@ class StaticFunction:
     def __init__(self, entry: EntryPoint, frame: Frame) -> None:
         self.entry, self.frame = entry, frame
         self.reads, self.writes = _stored(entry.reads), _stored(entry.writes)
-        self.traces: dict[Any, tuple[Any, _Trace, Tree]] = {}
-        self._nothing = tf.zeros([0])
+        self.traces: dict[Any, _Compiled] = {}
 
     def __call__(self, *arguments: Tree) -> Tree:
         arrays: list[np.ndarray] = []
         outline = tree.flatten(arguments, arrays)
-        if outline not in self.traces:
+        if (compiled := self.traces.get(outline)) is None:
             if len(self.traces) == MAX_TRACES:
                 del self.traces[next(iter(self.traces))]
-            self.traces[outline] = self._trace(arguments)
-        concrete, trace, template = self.traces[outline]
+            compiled = self.traces[outline] = _Compiled(self, arguments)
         frame, values = self.frame, self.frame.values
-        inputs = [values[v] if v in values else frame.read(v) for v in self.reads]
-        inputs += map(tf.constant, arrays)
-        for kind, count in trace.counts.items():
-            inputs.append(frame.draw(kind, (count,)) if count else self._nothing)
-        now = [schedule(frame.clock.steps) for schedule in trace.schedules]
-        inputs.append(tf.constant(np.array(now, np.float32)) if now else self._nothing)
-        # Calling the concrete function itself would check each argument again, at 8 µs apiece.
-        results = concrete.inference_fn.call_flat(*inputs, *concrete.captured_inputs)
+        state = [values[v] if v in values else frame.read(v) for v in self.reads]
+        results = compiled(state, arrays, frame.host)
         for variable, value in zip(self.writes, results, strict=False):
             frame.write(variable, value)
-        return tree.unflatten(template, map(np.asarray, results[len(self.writes) :]))
-
-    def _trace(self, arguments: Tree) -> tuple[Any, _Trace, Tree]:
-        traced: list[Any] = []
-
-        def pure(state: list[Tensor], given: list[Tensor], feeds: list[Tensor]) -> list[Tensor]:
-            trace = _Trace(self.frame, self.writes, feeds)
-            trace.values.update(zip(self.reads, state, strict=True))
-            outputs = trace.run(self.entry.function, *tree.unflatten(arguments, given))
-            traced[:] = trace, tree.map_leaves(lambda _: 0, outputs)
-            written = [trace.values[variable] for variable in self.writes]
-            return written + [tf.convert_to_tensor(x) for x in tree.leaves(outputs)]
-
-        concrete = tf.function(pure, jit_compile=True, autograph=False).get_concrete_function(
-            [tf.TensorSpec(variable.shape, variable.dtype) for variable in self.reads],
-            [tf.TensorSpec(array.shape, array.dtype) for array in tree.leaves(arguments)],
-            [tf.TensorSpec([None])] * (len(_KINDS) + 1),
-        )
-        return concrete, traced[0], traced[1]
+        return tree.unflatten(compiled.template, map(np.asarray, results[len(self.writes) :]))

@@ -9,8 +9,11 @@ from torch.nn import functional
 
 from graphrl import ops, tree
 from graphrl.execution.backend import Backend, resize_by_products
-from graphrl.ops import Tensor
+from graphrl.ops import Shape, Tensor
 from graphrl.tree import Tree
+
+
+_ONE = torch.ones(())
 
 
 def _constant(array: np.ndarray) -> Tensor:
@@ -26,6 +29,11 @@ def _pick(x: Tensor, index: Tensor) -> Tensor:
         return x.gather(axis, index.unsqueeze(axis)).squeeze(axis)
     spread = index.view(*index.shape, *[1] * (x.ndim - axis))
     return x.gather(axis, spread.expand(*index.shape, 1, *x.shape[axis + 1 :])).squeeze(axis)
+
+
+def _unpack(flat: Tensor, shapes: Sequence[Shape], sizes: Sequence[int]) -> list[Tensor]:
+    pairs = zip(flat.split_with_sizes(sizes), shapes, strict=True)
+    return [x if len(shape) == 1 else x.view(shape) for x, shape in pairs]
 
 
 def _linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
@@ -50,10 +58,11 @@ def _value_and_grad(
     with torch.enable_grad():
         tracked = [x.detach().requires_grad_() for x in inputs]
         loss, extras = function(tracked)
+    found = [None] * len(inputs)
     if loss.requires_grad:
-        gradients = torch.autograd.grad(loss, tracked, materialize_grads=True)
-    else:
-        gradients = tuple(torch.zeros_like(x) for x in inputs)
+        found = torch.autograd.grad(loss, tracked, _ONE, allow_unused=True)
+    pairs = zip(inputs, found, strict=True)
+    gradients = [torch.zeros_like(x) if slope is None else slope for x, slope in pairs]
     return loss.detach(), tree.map_leaves(torch.Tensor.detach, extras), gradients
 
 
@@ -77,11 +86,13 @@ class TorchBackend(Backend):
         "transpose": torch.permute,
         "concat": lambda tensors, axis=-1: torch.cat(tensors, axis),
         "stack": lambda tensors, axis=0: torch.stack(tensors, axis),
-        "split": lambda x, sizes: x.split_with_sizes(sizes, -1),
+        "pack": lambda tensors: torch.cat([x if x.ndim == 1 else x.reshape(-1) for x in tensors]),
+        "unpack": _unpack,
         "clip": lambda x, low, high: x.clamp(low, high),
         "sum": _reduction(torch.sum),
         "mean": _reduction(torch.mean),
         "max": _reduction(torch.amax),
+        "norm": lambda x: x.dot(x).sqrt(),
         "argmax": lambda x: x.argmax(-1),
         "cumsum": lambda x: x.cumsum(-1),
         "log_softmax": lambda x: x.log_softmax(-1),

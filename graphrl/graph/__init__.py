@@ -2,20 +2,22 @@
 
 from graphrl.graph.builder import Builder
 from graphrl.graph.component import Component, graph_fn
-from graphrl.graph.frame import Mode, mode, with_episode_state, without_gradients
+from graphrl.graph.frame import Mode, building, mode, with_episode_state, without_gradients
 from graphrl.graph.gradients import gradients
 from graphrl.graph.graph import EntryPoint, Graph
-from graphrl.graph.variable import EpisodeState, Pack, Variable
+from graphrl.graph.variable import Counter, EpisodeState, Pack, Variable
 
 __all__ = [
     "Builder",
     "Component",
+    "Counter",
     "EntryPoint",
     "EpisodeState",
     "Graph",
     "Mode",
     "Pack",
     "Variable",
+    "building",
     "gradients",
     "graph_fn",
     "mode",

@@ -13,7 +13,7 @@ from graphrl.errors import BuildError
 from graphrl.graph.component import Component
 from graphrl.graph.dry_run import DryRun
 from graphrl.graph.graph import EntryPoint, Graph
-from graphrl.graph.variable import EpisodeState, Pack, Variable
+from graphrl.graph.variable import Counter, EpisodeState, Pack, Variable
 from graphrl.spaces import Ranked
 from graphrl.tree import Tree
 
@@ -106,7 +106,7 @@ class Builder:
             part_path = tree.join_keys(path, key)
             if isinstance(part, Component) and part not in self.graph.paths:
                 self.adopt(part, part_path)
-            elif isinstance(part, (Variable, EpisodeState)) and not part.path:
+            elif isinstance(part, (Variable, Counter, EpisodeState)) and not part.path:
                 part.path = part_path
                 if isinstance(part, Variable) and not isinstance(part, Pack):
                     self.graph.variables[part_path] = part

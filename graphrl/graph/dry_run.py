@@ -7,10 +7,10 @@ import numpy as np
 
 from graphrl import ops, tree
 from graphrl.errors import BuildError
-from graphrl.graph.frame import Clock, Draws, Frame
+from graphrl.graph.frame import Frame, new_host
 from graphrl.graph.graph import EntryPoint, Graph
 from graphrl.graph.variable import Variable
-from graphrl.ops import Shape, Tensor
+from graphrl.ops import Host, Shape, Tensor
 from graphrl.tree import Tree
 
 
@@ -19,7 +19,7 @@ class DryRun(Frame):
 
     def __init__(self, builder: Any, graph: Graph, entry: EntryPoint) -> None:
         primitives = ops.REFERENCE | {"cond": self._cond, "value_and_grad": self._value_and_grad}
-        super().__init__(primitives, {}, entry.mode, Draws(0, entry.mode), Clock())
+        super().__init__(primitives, {}, entry.mode, new_host(0))
         self.builder, self.graph, self.entry = builder, graph, entry
         self._in_branch = False
 
@@ -38,10 +38,10 @@ class DryRun(Frame):
         self.entry.reads[variable] = self.entry.writes[variable] = None
         super().write(variable, value)
 
-    def draw(self, kind: str, shape: Shape) -> Tensor:
+    def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
         if self._in_branch:
-            raise BuildError("random numbers are drawn inside ops.cond; draw them before it")
-        return super().draw(kind, shape)
+            raise BuildError("a draw, schedule or counter is used inside ops.cond; use it before")
+        return super().feed(function, shape)
 
     def _cond(
         self, condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]

@@ -1,50 +1,31 @@
 """The context that a graph function runs in."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, Literal
+from collections.abc import Callable
+from typing import Any, Literal, get_args
 
 import numpy as np
 
 from graphrl import ops, seeding
 from graphrl.graph.variable import Variable
-from graphrl.ops import Primitives, Shape, Tensor
+from graphrl.ops import Host, Primitives, Shape, Tensor
 from graphrl.tree import Tree
 
 Mode = Literal["collect", "learn", "evaluate"]
 Values = dict[Variable, Tensor]
 
 
-class Draws:
-    """The random numbers of one mode.
-
-    Each kind is one flat stream that is used up in order. So a backend that draws as it goes and a
-    backend that is fed a whole call's numbers at once get the same ones.
-    """
-
-    def __init__(self, seed: int, mode: Mode) -> None:
-        kinds = ("uniform", "normal")
-        self.generators = {kind: seeding.generator(seed, f"{mode}/{kind}") for kind in kinds}
-
-    def __call__(self, kind: str, shape: Shape) -> np.ndarray:
-        rng = self.generators[kind]
-        return (rng.random if kind == "uniform" else rng.standard_normal)(tuple(shape), np.float32)
-
-
-class Clock:
-    """The environment step that schedules are read at."""
-
-    steps = 0
+def new_host(seed: int) -> Host:
+    """The host's side of a graph at the start of a run."""
+    return Host({mode: seeding.generator(seed, mode) for mode in get_args(Mode)})
 
 
 class Frame(ops.Context):
-    """The primitives, variable values and random numbers for calls of one entry point."""
+    """The primitives, variable values and host for calls of one entry point."""
 
-    def __init__(
-        self, primitives: Primitives, values: Values, mode: Mode, draws: Draws, clock: Clock
-    ) -> None:
-        self.primitives, self.values, self.mode = primitives, values, mode
-        self.draws, self.clock = draws, clock
+    def __init__(self, primitives: Primitives, values: Values, mode: Mode, host: Host) -> None:
+        self.primitives, self.values, self.mode, self.host = primitives, values, mode, host
+        self.copies = [values]
+        """Every place where a value is out of date once its variable is assigned."""
         self.builder = None
         self.untracked: Values | None = None
         """While a gradient is recorded, the plain values of the variables that it is taken by."""
@@ -65,7 +46,8 @@ class Frame(ops.Context):
             self.values[variable] = self.load(variable)
         else:
             pack = variable.pack
-            self.values.update(zip(pack.members, pack.cut(pack.value), strict=True))
+            parts = ops.unpack(pack.value, pack.shapes, pack.sizes)
+            self.values.update(zip(pack.members, parts, strict=True))
         return self.values[variable]
 
     def load(self, variable: Variable) -> Tensor:
@@ -76,28 +58,27 @@ class Frame(ops.Context):
         """Replace the value of a variable."""
         if (pack := variable.pack) is not None:
             parts = [value if member is variable else member.value for member in pack.members]
-            variable, value = pack, pack.join(parts)
-        if value is not self.values.get(variable):
-            forget(self.values, variable)
+            self.write(pack, ops.pack(parts))
+        elif value is not self.values.get(variable):
+            for values in self.copies:
+                values.pop(variable, None)
+                for member in variable.members:  # Views that were cut from the old value.
+                    values.pop(member, None)
             self.values[variable] = value
 
-    def draw(self, kind: str, shape: Shape) -> Tensor:
-        return self.primitives["constant"](self.draws(kind, shape))
-
-    def scheduled(self, schedule: Callable[[int], float]) -> Tensor:
-        return schedule(self.clock.steps)
-
-
-def forget(values: Values, variable: Variable) -> None:
-    """Drop a value that is out of date, and the views that were cut from it."""
-    values.pop(variable, None)
-    for member in variable.members:
-        values.pop(member, None)
+    def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
+        value = function(self.host)
+        return self.primitives["constant"](value) if isinstance(value, np.ndarray) else value
 
 
 def mode() -> Mode:
     """Why the graph is running: to collect experience, to learn from it, or to evaluate."""
     return ops.active.get().mode  # type: ignore[no-any-return]
+
+
+def building() -> bool:
+    """Whether this is the builder's dry run."""
+    return ops.active.get().builder is not None
 
 
 def with_episode_state(
@@ -113,14 +94,14 @@ def with_episode_state(
         frame.episode_state, frame.next_episode_state = outer
 
 
-@contextmanager
-def without_gradients() -> Iterator[None]:
-    """Read variables as constants, so that no backward pass is prepared for them."""
-    frame = ops.active.get()
-    plain = frame.untracked or {}
-    tracked = {variable: frame.values[variable] for variable in plain}
-    frame.values.update(plain)
-    try:
-        yield
-    finally:
-        frame.values.update(tracked)
+class without_gradients:
+    """Inside `with`, variables are read as constants, so no backward pass is prepared for them."""
+
+    def __enter__(self) -> None:
+        frame = ops.active.get()
+        self.values, plain = frame.values, frame.untracked or {}
+        self.tracked = {variable: frame.values[variable] for variable in plain}
+        frame.values.update(plain)
+
+    def __exit__(self, *error: object) -> None:
+        self.values.update(self.tracked)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from graphrl import ops
 from graphrl.graph.component import Component
+from graphrl.graph.frame import building
 from graphrl.graph.variable import Variable
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
@@ -32,9 +33,9 @@ def gradients(
     loss: Callable[[], tuple[Tensor, Tree]], components: Sequence[Component]
 ) -> tuple[Tensor, Tree, list[Tensor]]:
     """Call `value, extras = loss()`; return both, and a flat gradient for each component."""
-    if ops.active.get().builder is not None:
+    if building():
         variable_gradients(loss, [])  # Components create their variables when first called.
     packs = [component.parameters() for component in components]
     value, extras, by_member = variable_gradients(loss, [v for pack in packs for v in pack.members])
     remaining = iter(by_member)
-    return value, extras, [pack.join([next(remaining) for _ in pack.members]) for pack in packs]
+    return value, extras, [ops.pack([next(remaining) for _ in pack.members]) for pack in packs]

@@ -59,21 +59,31 @@ class Pack(Variable):
 
     def __init__(self, members: Sequence[Variable]) -> None:
         self.members = members
+        self.shapes = [member.shape for member in members]
         self.sizes = [member.size for member in members]
         super().__init__((sum(self.sizes),), trainable=False)
         for member in members:
             member.pack = self
 
-    def join(self, tensors: Sequence[Tensor]) -> Tensor:
-        """One flat vector from a tensor for each member."""
-        return ops.concat([x if x.ndim == 1 else ops.reshape(x, (-1,)) for x in tensors])
 
-    def cut(self, flat: Tensor) -> list[Tensor]:
-        """A tensor for each member from one flat vector."""
-        pairs = zip(self.members, ops.split(flat, self.sizes), strict=True)
-        return [
-            x if len(member.shape) == 1 else ops.reshape(x, member.shape) for member, x in pairs
-        ]
+class Counter:
+    """A count that is kept on the host, so that a backend spends no operations on it."""
+
+    def __init__(self) -> None:
+        self.path = ""
+
+    def increment(self, function: Callable[[int], float]) -> Tensor:
+        """Add one, and return a Python function of the new count as a scalar."""
+
+        def count(host: ops.Host) -> float:
+            host.counts[self.path] = number = host.counts.get(self.path, 0) + 1
+            return function(number)
+
+        return ops.feed(count)
+
+    def read(self, function: Callable[[int], float]) -> Tensor:
+        """A Python function of the count, as a scalar."""
+        return ops.feed(lambda host: function(host.counts.get(self.path, 0)))
 
 
 class EpisodeState:

@@ -48,9 +48,9 @@ def train(
         num_envs: How many copies to make from an id. By default `run.num_envs`.
         progress: Show a progress bar.
     """
-    run, learner, clock = agent.spec.run, agent.learner, agent.executor.clock
+    run, learner, host = agent.spec.run, agent.learner, agent.executor.host
     steps = run.changed(steps=steps).steps
-    started, first_step, first_update = time.perf_counter(), clock.steps, learner.updates
+    started, first_step, first_update = time.perf_counter(), host.steps, learner.updates
     with run.open(env, agent.codec, num_envs) as envs:
         ring = learner.memory.steps
         if envs.count > ring.capacity - ring.permanent:
@@ -69,16 +69,16 @@ def train(
         )  # Steps observed by hand are the user's to learn from.
         end = first_step + steps
         with tqdm(total=steps, unit="step", disable=not progress, dynamic_ncols=True) as bar:
-            while clock.steps < end:
-                pause = min(clock.steps + _PROGRESS_EVERY_STEPS, end)
-                while clock.steps < pause:
+            while host.steps < end:
+                pause = min(host.steps + _PROGRESS_EVERY_STEPS, end)
+                while host.steps < pause:
                     worker.step()
                     learner.update_if_due()
                 if recent := [
                     episode.total_reward for episode in worker.finished[-_RECENT_EPISODES:]
                 ]:
                     bar.set_postfix_str(f"return {np.mean(recent):.1f}", refresh=False)
-                bar.update(min(clock.steps, end) - first_step - bar.n)
+                bar.update(min(host.steps, end) - first_step - bar.n)
     returns = [episode.total_reward for episode in worker.finished]
-    counts = clock.steps - first_step, learner.updates - first_update
+    counts = host.steps - first_step, learner.updates - first_update
     return Training(*counts, time.perf_counter() - started, returns, dict(learner.metrics))

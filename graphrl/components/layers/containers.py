@@ -6,7 +6,7 @@ from graphrl import ops, tree
 from graphrl.components.layers.base import Expectation, Layer, as_layer
 from graphrl.components.layers.encoding import Concatenate, Image
 from graphrl.errors import BuildError
-from graphrl.graph import graph_fn
+from graphrl.graph import building, graph_fn
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Dict, Tuple
 from graphrl.spec import unknown
@@ -38,22 +38,20 @@ class Sequential(Layer):
     """The layers, in order."""
 
     def create_variables(self, inputs: AnySpace) -> None:
-        self.encoders: list[Concatenate | Image | None] = []
-        arranged = getattr(self, "given_images", False)
+        self.steps = self.plan(given_image=False)
+
+    def plan(self, given_image: bool) -> list[Layer]:
+        """The layers, with an encoder before each one that may need it."""
+        steps: list[Layer] = []
         for layer in self.layers:
             form = as_layer(layer).expects(layer)
-            wanted = (
-                Concatenate
-                if form == "vector"
-                else Image
-                if form == "image" and not arranged
-                else None
-            )
-            self.encoders.append(wanted and wanted())
-            arranged = form != "vector" and (
-                arranged or form == "image" or isinstance(layer, Image)
-            )
-        self.steps = list(zip(self.encoders, self.layers, strict=True))
+            if form == "vector":
+                steps.append(Concatenate())
+            elif form == "image" and not given_image:
+                steps.append(Image())
+            steps.append(layer)
+            given_image = form != "vector" and (given_image or form == "image" or type(layer) is Image)
+        return steps
 
     def attributes(self) -> dict[str, Any]:
         # Short variable paths: network/0/kernel.
@@ -61,10 +59,10 @@ class Sequential(Layer):
 
     @graph_fn
     def __call__(self, inputs: Tree) -> Tree:
-        for encoder, layer in self.steps:
-            if encoder is not None and encoder.__dict__.get("needed", True):
-                inputs = encoder(inputs)
-            inputs = layer(inputs)
+        for step in self.steps:
+            inputs = step(inputs)
+        if building():  # Now that the spaces are known, drop the encoders that do nothing.
+            self.steps = [s for s in self.steps if not (isinstance(s, Concatenate) and s.is_identity)]
         return inputs
 
     def keeps_episode_state(self) -> bool:
@@ -74,12 +72,18 @@ class Sequential(Layer):
         return split_at_memory(self.layers)
 
 
+class Features(Sequential, type=None):
+    """Layers whose output is made one float vector."""
+
+    def create_variables(self, inputs: AnySpace) -> None:
+        self.steps = [*self.plan(given_image=False), Concatenate()]
+
+
 class Residual(Sequential):
     """Adds its input to the output of its layers (He et al. 2016)."""
 
     def create_variables(self, inputs: AnySpace) -> None:
-        self.given_images = self.expects() == "image"
-        super().create_variables(inputs)
+        self.steps = self.plan(given_image=True)
 
     @graph_fn
     def __call__(self, inputs: Tensor) -> Tensor:

@@ -73,8 +73,8 @@ class NoisyDense(Layer):
     def __call__(self, inputs: Tensor) -> Tensor:
         outputs = ops.linear(inputs, self.kernel.value, self.bias.value)
         if mode() != "evaluate":
-            sizes = self.kernel.shape
-            before, after = ops.split(factorised_noise(sum(sizes)), sizes)
+            noise = factorised_noise(sum(self.kernel.shape))
+            before, after = noise[: -self.units], noise[-self.units :]
             # The same as noise on the weights, without forming that matrix.
             spread = ops.linear(inputs * before, self.kernel_sigma.value, self.bias_sigma.value)
             outputs = outputs + spread * after

@@ -58,8 +58,7 @@ class Concatenate(LeafLayer):
         super().create_variables(inputs)
         self.indicators = {k: Indicators(s) for k, s in self.spaces.items() if is_categorical(s)}
         self.byte_keys = {key for key, space in self.spaces.items() if _is_bytes(space)}
-        is_vector = isinstance(inputs, Box) and len(inputs.shape) == 1 and inputs.dtype.kind == "f"  # type: ignore[union-attr]
-        self.needed = not is_vector
+        self.is_identity = len(inputs.shape or ()) == 1 and np.dtype(inputs.dtype).kind == "f"
 
     @graph_fn(per_leaf=True)
     def vectors(self, key: str, x: Tensor) -> Tensor:
@@ -87,7 +86,7 @@ class Image(Layer):
 
     def create_variables(self, inputs: AnySpace) -> None:
         shape = array_shape(inputs, range(2, 5), "an image")
-        self.rank, self.from_bytes, self.needed = len(shape), _is_bytes(inputs), True
+        self.rank, self.from_bytes = len(shape), _is_bytes(inputs)
         advice = 'put {"type": "image", "channels": "first"} or "last" before this layer'
         first = self.rank > 2 and channels_first(shape[-3:], self.channels, advice)
         pixels = (

@@ -38,7 +38,10 @@ class Memory(Component, type=None):
     def draw(
         self, shape: tuple[int, ...], steps: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Slots of this shape, with a batch along the last axis, and their importance weights."""
+        """Slots of this shape, with a batch along the last axis, and their importance weights.
+
+        A memory that gives weights is told the new priorities after the update.
+        """
         raise NotImplementedError
 
     def update_priorities(self, slots: np.ndarray, signals: np.ndarray) -> None:

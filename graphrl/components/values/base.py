@@ -65,7 +65,7 @@ class Value(Component, type=None):
     def loss(
         self, chosen: Estimate, following: Estimate, reward: Tensor, discount: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The loss [B, K] and the priority signal [B], from estimates at single actions."""
+        """The loss [B, K], and signals [B, K] whose sizes sum to the priority of a sample."""
         raise NotImplementedError
 
     def distribution(self, head: Head, features: Tensor) -> tuple[Tensor, Tensor]:
@@ -100,7 +100,7 @@ class Scalar(Value):
         self, chosen: Estimate, following: Estimate, reward: Tensor, discount: Tensor
     ) -> tuple[Tensor, Tensor]:
         error = ops.check_shape(bellman(reward, discount, following.q) - chosen.q, chosen.q.shape)
-        return self.penalty(error), ops.sum(ops.abs(ops.stop_gradient(error)), 1)
+        return self.penalty(error), error
 
     @graph_fn
     def distribution(self, head: Head, features: Tensor) -> tuple[Tensor, Tensor]:

@@ -62,7 +62,7 @@ class C51(Value, type="c51"):
         self, chosen: Estimate, following: Estimate, reward: Tensor, discount: Tensor
     ) -> tuple[Tensor, Tensor]:
         loss = -ops.sum(project(following.atoms, reward, discount, self.support) * chosen.atoms, -1)
-        return loss, ops.mean(ops.stop_gradient(loss), 1)
+        return loss, loss / loss.shape[1]
 
     @graph_fn
     def distribution(self, head: Head, features: Tensor) -> tuple[Tensor, Tensor]:

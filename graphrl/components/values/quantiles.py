@@ -47,7 +47,7 @@ class Quantiles(Value, type=None):
         levels = rows(chosen.levels[:, None])
         loss = quantile_loss(rows(chosen.atoms), levels, targets, masses, self.kappa)
         loss = ops.reshape(loss, (batch, branches))
-        return loss, ops.mean(ops.stop_gradient(loss), 1)
+        return loss, loss / branches
 
     @graph_fn
     def distribution(self, head: Head, features: Tensor) -> tuple[Tensor, Tensor]:
