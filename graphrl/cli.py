@@ -30,10 +30,12 @@ def _train(options: argparse.Namespace) -> None:
     spec.run = spec.run.changed(steps=options.steps)
     agent = Agent.from_spec(spec, options.env, backend=options.backend, seed=options.seed)
     result = train(agent, progress=True)
-    print(
-        f"Trained on {agent.spec.run.env} with {agent.backend}: {result.steps:,} steps and "
-        f"{result.updates:,} updates in {result.seconds:.2f} s ({result.steps / result.seconds:,.0f} steps/s)"
-    )
+    work = f"{result.steps:,} steps and {result.updates:,} updates"
+    print(f"Trained on {agent.spec.run.env} with {agent.backend}: {work} in {result.seconds:.1f} s")
+    steps, updates, seconds = result.steady
+    if updates:
+        rate = f"{steps / seconds:,.0f} steps/s ({steps:,} steps, {updates:,} updates)"
+        print(f"Speed after the first round: {rate}")
     if options.episodes > 0:
         scores = evaluate(agent, episodes=options.episodes)
         spread = f"{scores.mean_return:.1f} +/- {scores.std_return:.1f}"

@@ -9,7 +9,8 @@ same dtype, unless one is a Python number.
 import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, Literal, TypeVar, cast as _cast
+from typing import Any, Literal, TypeVar
+from typing import cast as _cast
 
 import numpy as np
 

@@ -16,7 +16,8 @@ from graphrl.ops import Primitives, Tensor
 from graphrl.spec import unknown
 from graphrl.tree import Tree
 
-BACKENDS = ("numpy", "torch", "tensorflow")
+_LIBRARIES = ("numpy", "torch", "tensorflow")
+BACKENDS = (*_LIBRARIES, "torch_compiled")
 
 Function = Callable[..., Tree]
 """An entry point as its callers see it: NumPy arrays in, NumPy arrays out."""
@@ -42,21 +43,31 @@ class Backend:
 
         return call
 
+    def bind_repeated(self, entry: EntryPoint, frame: Frame) -> Function:
+        """A function that runs the entry point along one more leading axis of its arguments."""
+        once = self.bind(entry, frame)
+
+        def call(*arguments: Tree) -> Tree:
+            outputs = [once(*item) for item in tree.unstack(arguments)]
+            return tree.map_leaves(lambda *steps: np.array(steps), *outputs)
+
+        return call
+
 
 def installed_backends() -> list[str]:
     """The backends that can run here. Nothing is imported to find out."""
-    return [name for name in BACKENDS if importlib.util.find_spec(name)]
+    return [name for name in _LIBRARIES if importlib.util.find_spec(name)]
 
 
 def load_backend(name: str) -> Backend:
     """The backend of that name; "auto" takes the fastest installed one, and says so."""
-    name = name.lower()
+    name = name.lower().replace("-", "_")
     if name == "auto":
         name = installed_backends()[-1]
         print(f"graphrl: using the {name} backend", file=sys.stderr)
     if name not in BACKENDS:
         raise SpecError(unknown("backend", name, ["auto", *BACKENDS]))
-    return import_extra(f"graphrl.execution.{name}_backend", name).BACKEND  # type: ignore[no-any-return]
+    return import_extra(f"graphrl.execution.{name}_backend", name.partition("_")[0]).BACKEND  # type: ignore[no-any-return]
 
 
 @functools.cache

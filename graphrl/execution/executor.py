@@ -1,20 +1,16 @@
 """The executor: one graph's state, and its entry points as functions, on one backend."""
 
-import dataclasses
-import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from graphrl import ops
 from graphrl.errors import DataError
 from graphrl.execution.backend import Backend, Function, load_backend
 from graphrl.graph import Graph, Mode, Variable
 from graphrl.graph.frame import Frame, Values, new_host
 from graphrl.ops import Tensor
 from graphrl.spec import unknown
-from graphrl.tree import Tree
 
 
 class _Side(Frame):
@@ -48,10 +44,9 @@ class Executor:
         arguments and results have one more leading axis, and one call runs along all of it.
         """
         entry = self.graph.entry_points[name]
-        if repeated:
-            entry = dataclasses.replace(entry, function=functools.partial(_repeat, entry.function))
         backend = self._numpy if on_host else self.backend
-        return backend.bind(entry, self._frame(backend, entry.mode))
+        bind = backend.bind_repeated if repeated else backend.bind
+        return bind(entry, self._frame(backend, entry.mode))
 
     def get(self, variables: Iterable[Variable]) -> dict[str, np.ndarray]:
         """Copies of the variables' values, by path."""
@@ -77,19 +72,19 @@ class Executor:
 
     def restore(self, snapshot: tuple[dict[Any, Any], ...]) -> None:
         """Undo all assignments since a snapshot."""
-        for values, earlier in zip((self._on_host, self._on_device, self.host.counts), snapshot, strict=True):
+        for values, earlier in zip(
+            (self._on_host, self._on_device, self.host.counts), snapshot, strict=True
+        ):
             values.clear()
             values.update(earlier)
 
     def _frame(self, backend: Backend, mode: Mode) -> Frame:
         on_host = backend is self._numpy
-        values, other = (self._on_host, self._on_device) if on_host else (self._on_device, self._on_host)
+        values, other = (
+            (self._on_host, self._on_device) if on_host else (self._on_device, self._on_host)
+        )
         frame = _Side(backend.primitives, values, mode, self.host)
         frame.other = other
         frame.copies.append(other)
         frame.bring = self.backend.to_host if on_host else backend.primitives["constant"]
         return frame
-
-
-def _repeat(function: Function, *arguments: Tree) -> Tree:
-    return ops.scan(lambda carry, item: (carry, function(*item)), None, arguments)[1]

@@ -1,17 +1,20 @@
 """TensorFlow: each entry point is traced into a static graph and compiled by XLA."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Else it reports the GPUs that are not there.
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
 from graphrl import ops
 from graphrl.execution.backend import Backend, Function, resize_by_products
-from graphrl.execution.tensorflow_tracing import StaticFunction
+from graphrl.execution.staging import StaticFunction
+from graphrl.execution.tensorflow_tracing import XlaCompiled
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
 from graphrl.ops import Tensor
@@ -102,7 +105,13 @@ class TensorFlowBackend(Backend):
     }
 
     def bind(self, entry: EntryPoint, frame: Frame) -> Function:
-        return StaticFunction(entry, frame)
+        return StaticFunction(entry, frame, XlaCompiled, np.asarray)
+
+    def bind_repeated(self, entry: EntryPoint, frame: Frame) -> Function:
+        def repeated(*arguments: Tree) -> Tree:
+            return ops.scan(lambda _, item: (None, entry.function(*item)), None, arguments)[1]
+
+        return self.bind(dataclasses.replace(entry, function=repeated), frame)
 
 
 BACKEND = TensorFlowBackend()

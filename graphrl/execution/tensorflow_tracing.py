@@ -1,27 +1,19 @@
 """Turning an entry point into a pure TensorFlow function of state, arguments and feeds."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from graphrl import tree
-from graphrl.graph import EntryPoint, Variable
-from graphrl.graph.frame import Frame
-from graphrl.ops import Host, Shape, Tensor
+from graphrl.execution.staging import Compiled, StaticFunction, Trace
+from graphrl.ops import Shape, Tensor
 from graphrl.tree import Tree
-
-MAX_TRACES = 8
-"""How many input shapes an entry point keeps a graph for."""
 
 _ALIGNMENT = 64
 _from_dlpack = tf.experimental.dlpack.from_dlpack
-
-
-def _stored(variables: Iterable[Variable]) -> list[Variable]:
-    return list(dict.fromkeys(variable.pack or variable for variable in variables))
 
 
 def _aligned(shape: Shape, dtype: Any) -> np.ndarray:
@@ -32,19 +24,9 @@ def _aligned(shape: Shape, dtype: Any) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-class _Trace(Frame):
-    """The frame while tracing. What the host feeds arrives in one vector, in order of use."""
-
-    def __init__(self, outer: Frame, writes: list[Variable], fed: Tensor) -> None:
-        super().__init__(outer.primitives, {}, outer.mode, outer.host)
-        self.writes, self.fed, self.position = writes, fed, tf.constant(0)
-        self.feeds: list[tuple[Callable[[Host], Any], int]] = []
-
-    def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
-        size, start = math.prod(shape), self.position
-        self.position = start + size
-        self.feeds.append((function, size))
-        return tf.reshape(tf.slice(self.fed, [start], [size]), list(shape))
+class _Trace(Trace):
+    def fed_part(self, start: Any, size: int) -> Tensor:
+        return tf.slice(self.fed, [start], [size])
 
     def _scoped(self, function: Callable[..., Tree], *arguments: Any) -> Tree:
         """Trace a branch or loop body. Tensors that it makes must not outlive it."""
@@ -78,7 +60,11 @@ class _Trace(Frame):
             return new_state, output
 
         # The outputs' shapes are needed before the loop is made, so the body is traced first.
-        state = tree.leaves(carry), [variable.value for variable in threaded], self.position
+        state = (
+            tree.leaves(carry),
+            [variable.value for variable in threaded],
+            tf.convert_to_tensor(self.position),
+        )
         items = tree.leaves(inputs)
         traced = tf.function(lambda *given: self._scoped(step, *given), autograph=False)
         concrete = traced.get_concrete_function(state, [x[0] for x in items])
@@ -105,17 +91,16 @@ class _Trace(Frame):
         return tree.unflatten(carry, state[0]), tree.unflatten(template, outputs)
 
 
-class _Compiled:
-    """An entry point's graph for arguments of one shape."""
+class XlaCompiled(Compiled):
+    """A static graph, compiled by XLA."""
 
-    def __init__(self, owner: "StaticFunction", arguments: Tree) -> None:
+    trace_class = _Trace
+
+    def __init__(self, owner: StaticFunction, arguments: Tree) -> None:
+        super().__init__(owner, arguments)
+
         def pure(state: list[Tensor], given: list[Tensor], fed: Tensor) -> list[Tensor]:
-            trace = _Trace(owner.frame, owner.writes, fed)
-            trace.values.update(zip(owner.reads, state, strict=True))
-            outputs = trace.run(owner.entry.function, *tree.unflatten(arguments, given))
-            self.feeds, self.template = trace.feeds, tree.map_leaves(lambda _: 0, outputs)
-            written = [trace.values[variable] for variable in owner.writes]
-            return written + [tf.convert_to_tensor(x) for x in tree.leaves(outputs)]
+            return [tf.convert_to_tensor(x) for x in self.pure(state, given, fed)]
 
         arrays = tree.leaves(arguments)
         self.concrete = tf.function(pure, jit_compile=True, autograph=False).get_concrete_function(
@@ -123,40 +108,13 @@ class _Compiled:
             [tf.TensorSpec(array.shape, array.dtype) for array in arrays],
             tf.TensorSpec([None]),
         )
-        self.fed = _aligned([max(1, sum(size for _, size in self.feeds))], np.float32)
-        self.buffers = [*(_aligned(array.shape, array.dtype) for array in arrays), self.fed]
+        self.buffers = [_aligned(array.shape, array.dtype) for array in (*arrays, self.fed)]
         # Calling the concrete function itself would check each argument again, every time.
-        self.call_flat, self.captured = self.concrete.inference_fn.call_flat, self.concrete.captured_inputs
+        self.call_flat = self.concrete.inference_fn.call_flat
+        self.captured = self.concrete.captured_inputs
 
-    def __call__(self, state: list[Tensor], arrays: list[np.ndarray], host: Host) -> list[Tensor]:
-        for buffer, array in zip(self.buffers, arrays, strict=False):
+    def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
+        for buffer, array in zip(self.buffers, arrays, strict=True):
             buffer[...] = array
-        fed, end = self.fed, 0
-        for function, size in self.feeds:
-            value = function(host)
-            fed[end : (end := end + size)] = value.ravel() if size > 1 else value
         given = [_from_dlpack(buffer.__dlpack__()) for buffer in self.buffers]
         return self.call_flat(*state, *given, *self.captured)
-
-
-class StaticFunction:
-    """An entry point, compiled once for each shape of its arguments."""
-
-    def __init__(self, entry: EntryPoint, frame: Frame) -> None:
-        self.entry, self.frame = entry, frame
-        self.reads, self.writes = _stored(entry.reads), _stored(entry.writes)
-        self.traces: dict[Any, _Compiled] = {}
-
-    def __call__(self, *arguments: Tree) -> Tree:
-        arrays: list[np.ndarray] = []
-        outline = tree.flatten(arguments, arrays)
-        if (compiled := self.traces.get(outline)) is None:
-            if len(self.traces) == MAX_TRACES:
-                del self.traces[next(iter(self.traces))]
-            compiled = self.traces[outline] = _Compiled(self, arguments)
-        frame, values = self.frame, self.frame.values
-        state = [values[v] if v in values else frame.read(v) for v in self.reads]
-        results = compiled(state, arrays, frame.host)
-        for variable, value in zip(self.writes, results, strict=False):
-            frame.write(variable, value)
-        return tree.unflatten(compiled.template, map(np.asarray, results[len(self.writes) :]))

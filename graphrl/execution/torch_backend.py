@@ -12,7 +12,6 @@ from graphrl.execution.backend import Backend, resize_by_products
 from graphrl.ops import Shape, Tensor
 from graphrl.tree import Tree
 
-
 _ONE = torch.ones(())
 
 

@@ -3,6 +3,7 @@
 import functools
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -18,6 +19,14 @@ _PROGRESS_EVERY_STEPS = 250
 _RECENT_EPISODES = 20
 
 
+class Progress(NamedTuple):
+    """An amount of training."""
+
+    steps: int
+    updates: int
+    seconds: float
+
+
 @dataclass(frozen=True)
 class Training:
     """What one call of `train` did."""
@@ -29,6 +38,8 @@ class Training:
     """Of the episodes that ended, in order."""
     metrics: dict[str, float]
     """Of the last update."""
+    steady: Progress
+    """The part after the first round of updates, which pays for tracing and compiling."""
 
 
 def train(
@@ -50,7 +61,13 @@ def train(
     """
     run, learner, host = agent.spec.run, agent.learner, agent.executor.host
     steps = run.changed(steps=steps).steps
-    started, first_step, first_update = time.perf_counter(), host.steps, learner.updates
+
+    def since(mark: Progress) -> Progress:
+        seconds = time.perf_counter() - mark.seconds
+        return Progress(host.steps - mark.steps, learner.updates - mark.updates, seconds)
+
+    start = since(Progress(0, 0, 0))
+    first_step, warm = host.steps, None
     with run.open(env, agent.codec, num_envs) as envs:
         ring = learner.memory.steps
         if envs.count > ring.capacity - ring.permanent:
@@ -73,12 +90,12 @@ def train(
                 pause = min(host.steps + _PROGRESS_EVERY_STEPS, end)
                 while host.steps < pause:
                     worker.step()
-                    learner.update_if_due()
+                    if learner.update_if_due() and warm is None:
+                        warm = since(Progress(0, 0, 0))
                 if recent := [
                     episode.total_reward for episode in worker.finished[-_RECENT_EPISODES:]
                 ]:
                     bar.set_postfix_str(f"return {np.mean(recent):.1f}", refresh=False)
                 bar.update(min(host.steps, end) - first_step - bar.n)
     returns = [episode.total_reward for episode in worker.finished]
-    counts = host.steps - first_step, learner.updates - first_update
-    return Training(*counts, time.perf_counter() - started, returns, dict(learner.metrics))
+    return Training(*since(start), returns, dict(learner.metrics), since(warm or start))

@@ -50,7 +50,9 @@ class Sequential(Layer):
             elif form == "image" and not given_image:
                 steps.append(Image())
             steps.append(layer)
-            given_image = form != "vector" and (given_image or form == "image" or type(layer) is Image)
+            given_image = form != "vector" and (
+                given_image or form == "image" or type(layer) is Image
+            )
         return steps
 
     def attributes(self) -> dict[str, Any]:
@@ -62,7 +64,9 @@ class Sequential(Layer):
         for step in self.steps:
             inputs = step(inputs)
         if building():  # Now that the spaces are known, drop the encoders that do nothing.
-            self.steps = [s for s in self.steps if not (isinstance(s, Concatenate) and s.is_identity)]
+            self.steps = [
+                s for s in self.steps if not (isinstance(s, Concatenate) and s.is_identity)
+            ]
         return inputs
 
     def keeps_episode_state(self) -> bool:

@@ -1,0 +1,1 @@
+"""Speed and learning measurements. They are not part of the package."""

@@ -1,0 +1,71 @@
+"""Times graphrl through one of its interfaces: WORKLOAD INTERFACE BACKEND."""
+
+import contextlib
+import io
+import json
+import re
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.workloads import UNTIMED_STEPS, WORKLOADS, Workload, report, time_training
+
+
+def through_train(workload: Workload, backend: str) -> None:
+    import graphrl
+
+    agent = graphrl.Agent.from_spec(workload.spec(), backend=backend)
+
+    def train(steps: int) -> int:
+        graphrl.train(agent, steps=steps)
+        return agent.updates
+
+    time_training(train, workload.steps)
+
+
+def through_loop(workload: Workload, backend: str) -> None:
+    import gymnasium
+
+    import graphrl
+
+    env = gymnasium.make(workload.env)
+    agent = graphrl.Agent.from_spec(workload.spec(), env, backend=backend)
+
+    def train(steps: int) -> int:
+        observation, _ = env.reset(seed=0)
+        for _ in range(steps):
+            action = agent.act(observation)
+            following, reward, terminated, truncated, _ = env.step(action)
+            agent.observe(observation, action, reward, following, terminated, truncated)
+            agent.update_if_due()
+            observation = env.reset()[0] if terminated or truncated else following
+        return agent.updates
+
+    time_training(train, workload.steps)
+
+
+def through_cli(workload: Workload, backend: str) -> None:
+    """The command's own figure: steps per second after its first update."""
+    started, printed = time.perf_counter(), io.StringIO()
+    from graphrl.cli import main
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        contextlib.chdir(folder),
+        contextlib.redirect_stdout(printed),
+    ):
+        Path("spec.json").write_text(json.dumps(workload.spec()))
+        total = str(UNTIMED_STEPS + workload.steps)
+        main(["train", "spec.json", "--backend", backend, "--steps", total, "--episodes", "0"])
+    pattern = r"Speed after the first round: ([\d,]+) steps/s \(([\d,]+) steps, ([\d,]+) updates\)"
+    rate, steps, updates = (
+        int(x.replace(",", "")) for x in re.findall(pattern, printed.getvalue())[0]
+    )
+    report(rate, updates, steps, time.perf_counter() - started - steps / rate)
+
+
+if __name__ == "__main__":
+    name, interface, backend = sys.argv[1:]
+    interfaces = {"train": through_train, "loop": through_loop, "cli": through_cli}
+    interfaces[interface](WORKLOADS[name], backend)
