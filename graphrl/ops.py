@@ -95,7 +95,7 @@ def constant(array: np.ndarray) -> Tensor:
 @primitive
 def cast(x: Tensor, dtype: str) -> Tensor:
     """`x` in the dtype of that name, such as "float32"."""
-    return x.astype(dtype, copy=False)
+    return x.astype(dtype, "C", copy=False)
 
 
 @primitive
@@ -152,6 +152,17 @@ def clip(x: Tensor, low: float, high: float) -> Tensor:
 def lerp(start: Tensor, end: Tensor, share: float) -> Tensor:
     """The point a `share` of the way from `start` to `end`."""
     return start + share * (end - start)
+
+
+@primitive
+def add_over_root(x: Tensor, y: Tensor, square: Tensor, epsilon: Tensor, factor: Tensor) -> Tensor:
+    """x + factor * y / (sqrt(square) + epsilon): an adaptive optimizer's step. No gradient."""
+    result = np.sqrt(square)
+    result += epsilon
+    np.divide(y, result, result)
+    result *= factor
+    result += x
+    return result
 
 
 @primitive

@@ -26,8 +26,8 @@ class Actor:
     def __init__(self, agent: "Agent", mode: Mode, first: Seen) -> None:
         self.agent, self.codec, self.collects = agent, agent.codec, mode == "collect"
         self.count = len(tree.leaves(first)[0])
-        self._act = agent.functions[f"{mode}/act"]
-        self._preprocess = agent.functions.get(f"{mode}/preprocess")
+        self._act = agent.functions.acting(f"{mode}/act", self.count)
+        self._preprocess = agent.functions.preprocess[mode]
         self._all_legal = self.codec.legal(None, self.count)
         self.preprocessor_state: Tree = {}
         self.network_state: Tree = {}
@@ -108,7 +108,7 @@ class Actor:
     def _store(
         self, rows: Rows, before: Seen, actions: Tree, reward: Tree, terminated: Tree, after: Seen
     ) -> None:
-        if (preprocess := self.agent.functions.get("reward")) is not None:
+        if (preprocess := self.agent.functions.reward) is not None:
             reward = preprocess({}, reward)[0]
         previous = self.previous[rows]
         self.agent.learner.memory.steps.add(before, actions, reward, terminated, after, previous)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from graphrl import demonstrations, seeding
-from graphrl.agents.algorithm import ACTING_MODES, Algorithm
+from graphrl.agents.algorithm import Algorithm
+from graphrl.agents.placement import Functions
 from graphrl.agents.imitating import add_demonstrations
 from graphrl.agents.learner import Learner
 from graphrl.agents.own_loop import OwnLoop
@@ -16,9 +17,6 @@ from graphrl.execution.executor import Executor
 from graphrl.spaces import AnySpace, Discrete
 from graphrl.spaces.codec import Codec, Info
 from graphrl.spec_files import SpecSource
-
-MAX_HOST_PARAMETERS = 500_000
-"""Up to this size, a network acts faster on NumPy than it can be handed to a framework."""
 
 
 class Agent:
@@ -33,15 +31,7 @@ class Agent:
         self.learner = Learner(algorithm, executor, codec.branches)
         self.rng = seeding.generator(self.seed, "exploration")
 
-        small = algorithm.online.parameters().size <= MAX_HOST_PARAMETERS
-        on_host = small if algorithm.act_on == "auto" else algorithm.act_on == "host"
-        acting = ["q_values", "return_distribution", *(f"{mode}/act" for mode in ACTING_MODES)]
-        preparing = [
-            f"{mode}/preprocess" for mode in ACTING_MODES if algorithm.before_memory.layers
-        ]
-        preparing += ["reward"] if algorithm.reward_preprocessors else []
-        self.functions = {name: executor.function(name, on_host=on_host) for name in acting}
-        self.functions |= {name: executor.function(name, on_host=True) for name in preparing}
+        self.functions = Functions(executor, algorithm)
         self._loop = OwnLoop(self)
 
     @classmethod
@@ -154,7 +144,7 @@ class Agent:
 
     def _ask(self, name: str, observation: Any) -> Any:
         actor = self._loop.evaluator(observation, None, peek=True)
-        return self.functions[name](actor.network_state, actor.seen.observation)[0]
+        return self.functions.acting(name, 1)(actor.network_state, actor.seen.observation)[0]
 
     def _by_action(self, batch: np.ndarray) -> np.ndarray:
         values = np.array(batch[0])

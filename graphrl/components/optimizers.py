@@ -35,10 +35,10 @@ class Optimizer(Component, type=None):
         if self.max_grad_norm is not None:
             norm = ops.norm(gradient)
             gradient = gradient / ops.clip(norm / self.max_grad_norm, 1, math.inf)
-        parameters.assign(parameters.value - self.change(gradient, self.learning_rate.now()))
+        parameters.assign(self.moved(parameters.value, gradient, self.learning_rate.now()))
 
-    def change(self, gradient: Tensor, learning_rate: Tensor) -> Tensor:
-        """What to subtract from the parameters."""
+    def moved(self, parameters: Tensor, gradient: Tensor, learning_rate: Tensor) -> Tensor:
+        """The parameters after one step."""
         raise NotImplementedError
 
 
@@ -73,11 +73,11 @@ class SGD(Optimizer):
         if self.momentum:
             self.velocity = Variable(parameters.shape, trainable=False)
 
-    def change(self, gradient: Tensor, learning_rate: Tensor) -> Tensor:
+    def moved(self, parameters: Tensor, gradient: Tensor, learning_rate: Tensor) -> Tensor:
         if self.momentum:
             velocity = _accelerate(self.velocity, gradient, self.momentum)
             gradient = gradient + self.momentum * velocity if self.nesterov else velocity
-        return learning_rate * gradient
+        return parameters - learning_rate * gradient
 
 
 class RMSProp(Optimizer, type="rmsprop"):
@@ -99,7 +99,7 @@ class RMSProp(Optimizer, type="rmsprop"):
         if self.momentum:
             self.velocity = Variable(parameters.shape, trainable=False)
 
-    def change(self, gradient: Tensor, learning_rate: Tensor) -> Tensor:
+    def moved(self, parameters: Tensor, gradient: Tensor, learning_rate: Tensor) -> Tensor:
         square = _track(self.square, gradient * gradient, self.decay)
         if self.centered:
             mean = _track(self.mean, gradient, self.decay)
@@ -107,7 +107,7 @@ class RMSProp(Optimizer, type="rmsprop"):
         direction = gradient / (ops.sqrt(square) + self.epsilon)
         if self.momentum:
             direction = _accelerate(self.velocity, direction, self.momentum)
-        return learning_rate * direction
+        return parameters - learning_rate * direction
 
 
 class Adam(Optimizer):
@@ -125,9 +125,9 @@ class Adam(Optimizer):
         self.square = Variable(parameters.shape, trainable=False)
         self.steps = Counter()
 
-    def change(self, gradient: Tensor, learning_rate: Tensor) -> Tensor:
+    def moved(self, parameters: Tensor, gradient: Tensor, learning_rate: Tensor) -> Tensor:
         mean = _track(self.mean, gradient, self.beta1)
         square = _track(self.square, gradient * gradient, self.beta2)
         root = self.steps.increment(lambda t: math.sqrt(1 - self.beta2**t))
         rate = learning_rate * root * self.steps.read(lambda t: 1 / (1 - self.beta1**t))
-        return mean / (ops.sqrt(square) + self.epsilon * root) * rate
+        return ops.add_over_root(parameters, mean, square, self.epsilon * root, -rate)

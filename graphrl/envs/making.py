@@ -8,6 +8,7 @@ import gymnasium
 from gymnasium.vector import VectorEnv
 
 from graphrl.envs.adapters import Environments, EnvList, Vectorized
+from graphrl.envs.atari import make_atari
 from graphrl.errors import NotInstalledError, SpecError, import_extra, install_hint
 from graphrl.spaces import AnySpace
 from graphrl.spaces.codec import Codec
@@ -31,9 +32,7 @@ def _make(name: str, count: int, options: Mapping[str, Any], stack: ExitStack) -
     name = _registered_id(name)
     try:
         if name.startswith("ALE/"):
-            # It skips, resizes and stacks frames in C++. Rewards stay scores; agents clip their own.
-            native = gymnasium.make_vec(name, count, **{"reward_clipping": False, **options})
-            return [stack.enter_context(closing(native))]
+            return [stack.enter_context(closing(make_atari(name, count, options)))]
         return [stack.enter_context(closing(gymnasium.make(name, **options))) for _ in range(count)]
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
         hint = (

@@ -7,10 +7,13 @@ import numpy as np
 
 from graphrl.errors import DataError
 from graphrl.execution.backend import Backend, Function, load_backend
+from graphrl.execution.threads import MIN_THREADED_PRODUCTS, on_one_thread
 from graphrl.graph import Graph, Mode, Variable
 from graphrl.graph.frame import Frame, Values, new_host
 from graphrl.ops import Tensor
 from graphrl.spec import unknown
+
+_REUSED_BYTES = 31 * 2**20
 
 
 class _Side(Frame):
@@ -32,21 +35,29 @@ class Executor:
 
     def __init__(self, graph: Graph, backend: str = "numpy") -> None:
         self.graph, self.backend, self._numpy = graph, load_backend(backend), load_backend("numpy")
+        # Once a block this large has been freed, glibc keeps smaller ones for reuse. Else the
+        # temporaries of each update go back to the system, and their pages fault in again.
+        np.empty(_REUSED_BYTES, np.uint8)
         self.host = new_host(graph.seed)
         self._on_host: Values = dict(graph.initial_values)
         self._on_device: Values = {}
         self._host_frame = self._frame(self._numpy, "evaluate")
 
-    def function(self, name: str, *, on_host: bool = False, repeated: bool = False) -> Function:
+    def function(
+        self, name: str, *, on_host: bool = False, repeated: bool = False, rows: int = 1
+    ) -> Function:
         """An entry point as a function of NumPy arrays.
 
         `on_host` runs it on NumPy, with the current values, whatever the backend. With `repeated`,
         arguments and results have one more leading axis, and one call runs along all of it.
+        `rows` is the batch size to expect.
         """
         entry = self.graph.entry_points[name]
         backend = self._numpy if on_host else self.backend
         bind = backend.bind_repeated if repeated else backend.bind
-        return bind(entry, self._frame(backend, entry.mode))
+        function = bind(entry, self._frame(backend, entry.mode))
+        is_guest = backend is not self.backend and rows * entry.products > MIN_THREADED_PRODUCTS
+        return on_one_thread(function) if is_guest else function
 
     def get(self, variables: Iterable[Variable]) -> dict[str, np.ndarray]:
         """Copies of the variables' values, by path."""

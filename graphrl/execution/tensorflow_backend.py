@@ -82,6 +82,9 @@ class TensorFlowBackend(Backend):
         "sum": tf.reduce_sum,
         "mean": tf.reduce_mean,
         "max": tf.reduce_max,
+        "add_over_root": lambda x, y, square, epsilon, factor: (
+            x + factor * y / (tf.sqrt(square) + epsilon)
+        ),
         "norm": tf.norm,
         "argmax": lambda x: tf.argmax(x, -1),
         "cumsum": lambda x: tf.cumsum(x, -1),
@@ -108,6 +111,9 @@ class TensorFlowBackend(Backend):
         return StaticFunction(entry, frame, XlaCompiled, np.asarray)
 
     def bind_repeated(self, entry: EntryPoint, frame: Frame) -> Function:
+        if entry.convolves:  # Inside an XLA loop on a CPU, they take over ten times as long.
+            return super().bind_repeated(entry, frame)
+
         def repeated(*arguments: Tree) -> Tree:
             return ops.scan(lambda _, item: (None, entry.function(*item)), None, arguments)[1]
 

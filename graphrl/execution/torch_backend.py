@@ -14,6 +14,11 @@ from graphrl.tree import Tree
 
 _ONE = torch.ones(())
 
+# The kernel that torch.compile uses for dense layers. On AMD processors it is over twice as fast as
+# addmm's, but it has more overhead, and not every build has it.
+_onednn_linear = getattr(getattr(torch.ops.mkldnn, "_linear_pointwise", None), "default", None)
+_MIN_ONEDNN_PRODUCTS = 2**24
+
 
 def _constant(array: np.ndarray) -> Tensor:
     try:
@@ -35,8 +40,43 @@ def _unpack(flat: Tensor, shapes: Sequence[Shape], sizes: Sequence[int]) -> list
     return [x if len(shape) == 1 else x.view(shape) for x, shape in pairs]
 
 
+def _add_over_root(x: Tensor, y: Tensor, square: Tensor, epsilon: float, factor: float) -> Tensor:
+    # On a CPU, PyTorch's square root is several times slower than its reciprocal one.
+    divisor = square.rsqrt().reciprocal_().add_(epsilon)
+    return torch.addcdiv(x, y, divisor, value=factor, out=divisor)
+
+
+def _onednn_product(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _onednn_linear(x, y.T, bias, "none", [], "")
+
+
+class _OneDnnLinear(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(saved: Any, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        saved.save_for_backward(x, kernel)
+        return _onednn_product(x, kernel, bias)
+
+    @staticmethod
+    def backward(saved: Any, slope: Tensor) -> tuple[Tensor, ...]:
+        x, kernel = saved.saved_tensors
+        slope = slope.contiguous()
+        by_x = _onednn_product(slope, kernel.T) if saved.needs_input_grad[0] else None
+        return by_x, _onednn_product(x.T, slope), slope.sum(0)
+
+
 def _linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    return torch.addmm(bias, x, kernel) if x.ndim == 2 else x @ kernel + bias
+    if x.ndim != 2:
+        return x @ kernel + bias
+    if x.shape[0] * kernel.numel() < _MIN_ONEDNN_PRODUCTS or _onednn_linear is None:
+        return torch.addmm(bias, x, kernel)
+    if x.requires_grad or kernel.requires_grad:
+        return _OneDnnLinear.apply(x.contiguous(), kernel, bias)
+    return _onednn_product(x, kernel, bias)
+
+
+def _cast(x: Tensor, dtype: str) -> Tensor:
+    # A transposed image is cheaper to lay out while it is still bytes.
+    return (x.contiguous() if x.dtype == torch.uint8 else x).to(getattr(torch, dtype))
 
 
 def _conv2d(images: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
@@ -81,7 +121,7 @@ class TorchBackend(Backend):
         "softplus": functional.softplus,
         "stop_gradient": torch.Tensor.detach,
         "constant": _constant,
-        "cast": lambda x, dtype: x.to(getattr(torch, dtype)),
+        "cast": _cast,
         "transpose": torch.permute,
         "concat": lambda tensors, axis=-1: torch.cat(tensors, axis),
         "stack": lambda tensors, axis=0: torch.stack(tensors, axis),
@@ -91,6 +131,7 @@ class TorchBackend(Backend):
         "sum": _reduction(torch.sum),
         "mean": _reduction(torch.mean),
         "max": _reduction(torch.amax),
+        "add_over_root": _add_over_root,
         "norm": lambda x: x.dot(x).sqrt(),
         "argmax": lambda x: x.argmax(-1),
         "cumsum": lambda x: x.cumsum(-1),

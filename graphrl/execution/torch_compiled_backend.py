@@ -45,6 +45,10 @@ class _Compiled(Compiled):
 class CompiledTorchBackend(TorchBackend):
     name = "torch_compiled"
     primitives = TorchBackend.primitives | {
+        "add_over_root": lambda x, y, square, epsilon, factor: (
+            x + factor * y / (square.sqrt() + epsilon)
+        ),
+        "linear": lambda x, kernel, bias: x @ kernel + bias,
         "cond": _cond,
         "argsort": lambda x: x.argsort(-1),
     }

@@ -50,6 +50,7 @@ class Builder:
         examples = tree.map_leaves(self._example, entry.inputs)
         with np.errstate(all="ignore"):
             outputs = DryRun(self, self.graph, entry).run(entry.function, *examples)
+        entry.products //= BATCH_SIZE
         entry.outputs = tree.map_leaves(lambda array: self._origin(array).space, outputs)
         self.graph.entry_points[name] = entry
         return entry

@@ -18,7 +18,12 @@ class DryRun(Frame):
     """Runs both sides of each branch, notes which variables are used, and keeps no changes."""
 
     def __init__(self, builder: Any, graph: Graph, entry: EntryPoint) -> None:
-        primitives = ops.REFERENCE | {"cond": self._cond, "value_and_grad": self._value_and_grad}
+        primitives = ops.REFERENCE | {
+            "cond": self._cond,
+            "conv2d": self._conv2d,
+            "linear": self._linear,
+            "value_and_grad": self._value_and_grad,
+        }
         super().__init__(primitives, {}, entry.mode, new_host(0))
         self.builder, self.graph, self.entry = builder, graph, entry
         self._in_branch = False
@@ -42,6 +47,16 @@ class DryRun(Frame):
         if self._in_branch:
             raise BuildError("a draw, schedule or counter is used inside ops.cond; use it before")
         return super().feed(function, shape)
+
+    def _linear(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        self.entry.products += x.size * len(bias)
+        return ops.REFERENCE["linear"](x, kernel, bias)
+
+    def _conv2d(self, images: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
+        result = ops.REFERENCE["conv2d"](images, kernel, bias, stride)
+        self.entry.products += result.size * kernel[..., 0].size
+        self.entry.convolves = True
+        return result
 
     def _cond(
         self, condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]

@@ -30,6 +30,9 @@ class EntryPoint:
     outputs: Tree = None
     reads: dict[Variable, None] = field(default_factory=dict)
     writes: dict[Variable, None] = field(default_factory=dict)
+    products: int = 0
+    """The multiplications in dense and convolutional layers, for each row of a batch."""
+    convolves: bool = False
 
 
 @dataclass

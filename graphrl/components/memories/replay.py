@@ -1,5 +1,7 @@
 """Replay memories. They run on the host, so they are written in NumPy."""
 
+import functools
+
 import numpy as np
 import psutil
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
@@ -13,6 +15,11 @@ from graphrl.graph import Component
 from graphrl.spaces import AnySpace, Branches
 
 _BOOKKEEPING_BYTES = 32
+
+
+@functools.lru_cache(8)
+def _strata(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.float64)
 
 
 class Memory(Component, type=None):
@@ -77,7 +84,9 @@ class Prioritized(Memory):
         self, shape: tuple[int, ...], steps: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray | None]:
         self._enter_new_steps()
-        shares = (rng.random(shape) + np.arange(shape[-1])) / shape[-1]
+        shares = rng.random(shape)
+        shares += _strata(shape[-1])
+        shares /= shape[-1]
         slots = self.tree.find(shares.ravel()).reshape(shape)
         masses = self.tree.masses
         if masses[self._lightest] != self._least_mass:  # That step has changed since.

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-_BITS = 5
-_FAN_OUT = 1 << _BITS
-_MAX_TOP = 1024
+_FAN_OUT = 16
+_MAX_TOP = 256
+# As arrays, these spare NumPy a conversion in every call.
+_BITS, _LOW_BITS, _ONES = np.array(4), np.array(_FAN_OUT - 1), np.ones(_FAN_OUT)
+_accumulate = np.add.accumulate
 
 
 class SumTree:
@@ -22,32 +24,29 @@ class SumTree:
             self.levels.append(np.zeros((capacity, _FAN_OUT)))
         self.top = np.zeros(capacity)
         self.masses = self.levels[0].ravel()
-        self._sums = [level.ravel() for level in self.levels[1:]] + [self.top]
-        self._ones = np.ones(_FAN_OUT)
+        sums = [level.ravel() for level in self.levels[1:]] + [self.top]
+        self._parents, self._downwards = (
+            list(zip(self.levels, sums, strict=True)),
+            self.levels[::-1],
+        )
 
     def set(self, slots: np.ndarray, masses: np.ndarray | float) -> None:
         """Set masses. For a repeated slot the last one counts."""
         self.masses[slots] = masses
-        for level, sums in zip(self.levels, self._sums, strict=True):
+        for level, sums in self._parents:
             slots = slots >> _BITS
-            sums[slots] = level.take(slots, 0).dot(self._ones)
+            sums[slots] = level.take(slots, 0).dot(_ONES)
 
     def find(self, shares: np.ndarray) -> np.ndarray:
-        """The slot at each share of the total mass. It always has a mass above zero."""
-        ends = self.top.cumsum()
+        """The slot at each share of the total mass. If empty slots come last, it is none of them."""
+        ends = _accumulate(self.top)
         points = shares * ends[-1]
-        nodes = _search(ends, points)
-        beyond = points - ends.take(nodes)  # At most 0: measured back from the node's end.
-        for level in reversed(self.levels):
-            # The children of all chosen nodes, end to end, are searched in one call.
-            ends = level.take(nodes, 0).ravel().cumsum()
-            points = beyond + ends[_FAN_OUT - 1 :: _FAN_OUT]
-            found = _search(ends, points)
-            nodes = (nodes.take(found >> _BITS) << _BITS) + (found & (_FAN_OUT - 1))
-            beyond = points - ends.take(found)
+        found = nodes = ends.searchsorted(points)
+        for level in self._downwards:
+            points -= ends.take(found)  # At most 0: measured back from the end of the node.
+            # The children of all the nodes, end to end, are searched in one call.
+            ends = _accumulate(level.take(nodes, 0).ravel())
+            points += ends[_FAN_OUT - 1 :: _FAN_OUT]
+            found = ends.searchsorted(points)
+            nodes = (nodes.take(found >> _BITS) << _BITS) | (found & _LOW_BITS)
         return nodes
-
-
-def _search(ends: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The interval (start, end] of each point. Empty intervals hold none."""
-    return ends.searchsorted(points.clip(5e-324, ends[-1]))

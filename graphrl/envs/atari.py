@@ -1,0 +1,19 @@
+"""Atari games with the usual preprocessing (Mnih et al. 2015) and unclipped scores."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
+
+
+def make_atari(name: str, count: int, options: Mapping[str, Any]) -> Any:
+    """Games that skip four frames and give stacks [4, 84, 84]. `options` go to ale-py's vector env."""
+    if count == 1 and not options:
+        # The vector environment hands each step to a thread, which must then wait for a free core.
+        return FrameStackObservation(
+            AtariPreprocessing(gymnasium.make(name, frameskip=1)), 4, padding_type="zero"
+        )
+    return gymnasium.make_vec(
+        name, count, **{"reward_clipping": False, "use_fire_reset": False, **options}
+    )
