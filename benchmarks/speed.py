@@ -1,4 +1,4 @@
-"""Runs workloads beside the peers and prints the ratios: python -m benchmarks.speed [WORKLOAD...]"""
+"""Times workloads beside the peers: python -m benchmarks.speed [WORKLOAD...]"""
 
 import argparse
 import json

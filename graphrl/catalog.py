@@ -7,7 +7,7 @@ from graphrl.agents import Algorithm
 from graphrl.components import Exploration, Layer, Loss, Memory, Optimizer, Schedule, Value
 from graphrl.spec import Spec, registered
 
-_GROUPS = {
+_GROUPS: dict[str, type[Spec]] = {
     "agents": Algorithm,
     "layers and preprocessors": Layer,
     "values": Value,

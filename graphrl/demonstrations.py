@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -46,45 +46,30 @@ def _stack(members: list[Any]) -> Tree:
     return np.array(members)
 
 
-def record(
-    policy: Callable[[Any], Any] | Any, env: Any, episodes: int, seed: int = 0
-) -> list[Episode]:
-    """Play episodes in a Gymnasium environment, with an agent or a function of the observation."""
+def _play(policy: Any, env: Any, seed: int | None) -> Episode:
     is_agent = hasattr(policy, "act")
-    recorded = []
-    for number in range(episodes):
-        observation, info = env.reset(seed=seed if number == 0 else None)
-        observations, infos, actions, rewards = [deepcopy(observation)], [deepcopy(info)], [], []
-        if is_agent:
-            policy.reset()  # type: ignore[union-attr]
-        terminated = truncated = False
-        while not (terminated or truncated):
-            action = (
-                policy.act(observation, explore=False, info=info)
-                if is_agent
-                else policy(observation)
-            )  # type: ignore[union-attr]
-            observation, reward, terminated, truncated, info = env.step(action)
-            for column, value in zip(
-                (observations, infos, actions, rewards),
-                (observation, info, action, reward),
-                strict=True,
-            ):
-                column.append(deepcopy(value))
-        masks = (
-            [info[MASK_KEY] for info in infos] if all(MASK_KEY in info for info in infos) else None
+    if is_agent:
+        policy.reset()
+    # Copies, as an environment may reuse its arrays.
+    seen, steps, ended = [deepcopy(env.reset(seed=seed))], [], False
+    while not ended:
+        observation, info = seen[-1]
+        action = (
+            policy.act(observation, explore=False, info=info) if is_agent else policy(observation)
         )
-        recorded.append(
-            Episode(
-                _stack(observations),
-                _stack(actions),
-                np.array(rewards),
-                bool(terminated),
-                None,
-                masks,
-            )
-        )
-    return recorded
+        observation, reward, terminated, truncated, info = deepcopy(env.step(action))
+        seen.append((observation, info))
+        steps.append((deepcopy(action), reward))
+        ended = terminated or truncated
+    masks = [info[MASK_KEY] for _, info in seen] if all(MASK_KEY in x[1] for x in seen) else None
+    actions, rewards = _stack(steps)
+    observations = _stack([observation for observation, _ in seen])
+    return Episode(observations, actions, rewards, bool(terminated), action_masks=masks)
+
+
+def record(policy: Any, env: Any, episodes: int, seed: int = 0) -> list[Episode]:
+    """Play episodes in a Gymnasium environment, with an agent or a function of the observation."""
+    return [_play(policy, env, None if number else seed) for number in range(episodes)]
 
 
 def from_minari(dataset: Any) -> list[Episode]:

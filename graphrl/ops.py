@@ -26,6 +26,7 @@ Primitives = dict[str, Callable[..., Any]]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 REFERENCE: Primitives = {}
+_add: Any = np.add.reduce
 _ZERO = np.zeros((), np.float32)
 
 
@@ -168,13 +169,13 @@ def add_over_root(x: Tensor, y: Tensor, square: Tensor, epsilon: Tensor, factor:
 @primitive
 def sum(x: Tensor, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """The sum along an axis, or of all elements."""
-    return np.add.reduce(x, axis, keepdims=keepdims)
+    return _add(x, axis, keepdims=keepdims)
 
 
 @primitive
 def mean(x: Tensor, axis: Axis = None, keepdims: bool = False) -> Tensor:
     """The mean along an axis, or of all elements."""
-    total = np.add.reduce(x, axis, keepdims=keepdims)
+    total = _add(x, axis, keepdims=keepdims)
     return total / (x.size // total.size)
 
 
@@ -187,7 +188,7 @@ def norm(x: Tensor) -> Tensor:
 @primitive
 def max(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
     """The largest value along an axis. Ties share the gradient."""
-    return np.maximum.reduce(x, axis, keepdims=keepdims)
+    return x.max(axis, keepdims=keepdims)
 
 
 @primitive
@@ -306,7 +307,7 @@ def cond(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], 
 def value_and_grad(
     function: Callable[[list[Tensor]], tuple[Tensor, Tree]], inputs: Sequence[Tensor]
 ) -> tuple[Tensor, Tree, Sequence[Tensor]]:
-    """Call `loss, extras = function(inputs)`; return both, and the loss's gradient by each input."""
+    """Call `loss, extras = function(inputs)`; return both, and the gradient by each input."""
     raise RuntimeError("gradients need an executor; use graphrl.testing.ComponentTest")
 
 

@@ -135,7 +135,7 @@ class Spec(BaseModel):
             return copies[value]
 
         copy(self)
-        return copies[self]  # type: ignore[no-any-return]
+        return copies[self]
 
     @classmethod
     def accepts(cls, candidate: type["Spec"]) -> bool:
@@ -161,12 +161,12 @@ class Spec(BaseModel):
             owners = " and ".join(f"{kind.__module__}.{kind.__qualname__}" for kind in matches)
             advice = 'give yours another name with type="..." in its class statement'
             raise SpecError(f"{name!r} names both {owners}; {advice}", ("type",))
-        return matches[0]  # type: ignore[no-any-return]
+        return matches[0]
 
     @classmethod
     def __get_pydantic_core_schema__(cls, source: Any, handler: Any) -> CoreSchema:
         if handler.field_name is None:
-            return handler(source)  # type: ignore[no-any-return]
+            return handler(source)
         # As another class's field, the "type" key chooses the subclass.
         return core_schema.no_info_plain_validator_function(cls._parse, metadata={"kind": cls})
 

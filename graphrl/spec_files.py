@@ -19,7 +19,7 @@ MAX_VALUES = 20_000
 
 SpecSource = Mapping[str, Any] | str | os.PathLike[str]
 
-_folder: ContextVar[Path] = ContextVar("folder", default=Path())  # noqa: B039 (a Path is immutable)
+_folder: ContextVar[Path] = ContextVar("folder", default=Path())
 
 FilePath = Annotated[
     str, AfterValidator(lambda path: str((_folder.get() / Path(path).expanduser()).absolute()))

@@ -25,8 +25,8 @@ class ComponentTest:
 
     Args:
         component: A component, its spec, or a function written in `graphrl.ops`.
-        *input_spaces: One for each argument. Values have a batch axis, unless a `Ranked` says otherwise.
-        method: The graph function to call: its name, or a function of the component and the arguments.
+        *input_spaces: One for each argument. Values are batches, unless `Ranked` says otherwise.
+        method: The graph function's name, or a function of the component and the arguments.
         backend: Where calls run.
         mode: "learn", "collect" or "evaluate". Noise and running statistics depend on it.
         seed: For initial weights, random draws and sample inputs.
@@ -90,7 +90,7 @@ class ComponentTest:
         self.executor.set(weights)
 
     def gradients(self, *inputs: Tree) -> dict[str, np.ndarray]:
-        """Gradients of the sum of the float outputs: by trainable variable, and by "inputs/0" and so on."""
+        """Gradients of the summed float outputs, by variable path and by "inputs/0" and so on."""
         return self._gradients(self.executor.backend.name, self._arrays(inputs), mix=False)
 
     def assert_backends_agree(

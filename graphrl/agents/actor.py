@@ -41,7 +41,7 @@ class Actor:
         observation, mask = self.seen
         actions, self._next_network_state = self._act(self.network_state, observation, mask)
         if not self.collects:
-            return actions  # type: ignore[no-any-return]
+            return actions
         agent, legal = self.agent, self._all_legal if mask is None else mask
         steps = agent.executor.host.steps
         if steps < agent.algorithm.warmup_steps and not agent.learner.updates:
@@ -120,7 +120,7 @@ _NO_LEGAL_ACTION = "the action mask leaves no legal action, but the episode has 
 
 
 def _stuck(mask: np.ndarray) -> np.ndarray:
-    return ~mask.any(-1).all(-1)  # type: ignore[union-attr, return-value]
+    return ~mask.any(-1).all(-1)  # type: ignore[return-value]
 
 
 def checked(seen: Seen) -> Seen:

@@ -7,10 +7,10 @@ import numpy as np
 
 from graphrl import demonstrations, seeding
 from graphrl.agents.algorithm import Algorithm
-from graphrl.agents.placement import Functions
 from graphrl.agents.imitating import add_demonstrations
 from graphrl.agents.learner import Learner
 from graphrl.agents.own_loop import OwnLoop
+from graphrl.agents.placement import Functions
 from graphrl.envs import EnvSource, spaces_of
 from graphrl.errors import SpecError
 from graphrl.execution.executor import Executor
@@ -119,7 +119,7 @@ class Agent:
         )
 
     def reset(self) -> None:
-        """Start a new episode in frame stacks and the like. `observe` does so at an episode's end."""
+        """Start a new episode, for frame stacks and the like. `observe` does so when one ends."""
         self._loop.reset()
 
     def update(self, count: int = 1) -> dict[str, float]:
@@ -152,7 +152,7 @@ class Agent:
         return values[0] if isinstance(self.codec.action_space, Discrete) else values
 
     def get_weights(self) -> dict[str, np.ndarray]:
-        """Copies of the networks' weights and statistics, by path. Paths are alike on all backends."""
+        """Copies of the networks' weights and statistics, by the same paths on every backend."""
         algorithm = self.algorithm
         parts = [algorithm.before_memory, algorithm.after_memory, algorithm.reward_steps]
         held = {

@@ -86,7 +86,7 @@ class Algorithm(Component, type=None):
     reward_preprocessors: list[Layer] = []
     """Applied to the rewards that are learned from. Reported returns stay the environment's."""
     network: list[Layer] | None = None
-    """The hidden layers; by default chosen from the observation space. The output layer is added."""
+    """The hidden layers; by default chosen for the observations. The output layer is added."""
     memory: Memory = Replay()
     """Where steps are kept."""
     exploration: Exploration = EpsilonGreedy()
@@ -137,12 +137,12 @@ class Algorithm(Component, type=None):
         return values, values * 0 + 1
 
     def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
-        """What to minimise; then metrics, among them "loss", and signals [B, any] whose sizes sum to a priority."""
+        """What to minimise; then metrics, and errors [B, any] whose sizes sum to a priority."""
         raise NotImplementedError
 
     def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:
         """Step the optimizer, and return the metrics and priority signals."""
-        return self.optimizer.minimize(lambda: self.loss(batch), self.online)[1]  # type: ignore[no-any-return]
+        return self.optimizer.minimize(lambda: self.loss(batch), self.online)[1]
 
     @graph_fn
     def update(self, batch: Batch) -> tuple[Metrics, Tensor]:

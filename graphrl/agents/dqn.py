@@ -98,4 +98,4 @@ class DQN(Algorithm):
 
     def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:
         parts = {self.optimizer: self.online, **self.value.own_optimizers()}
-        return minimize(lambda: self.loss(batch), parts)[1]  # type: ignore[no-any-return]
+        return minimize(lambda: self.loss(batch), parts)[1]

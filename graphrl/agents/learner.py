@@ -67,7 +67,8 @@ class Learner:
             self.executor.restore(before)
             names = ", ".join(name for name, x in last.items() if not math.isfinite(x))
             raise DivergenceError(
-                f"update {self.updates + count} gave NaN or infinity in {names}, and was not applied; "
+                f"update {self.updates + count} gave NaN or infinity in {names}, "
+                "and was not applied; "
                 "lower the learning rate, set max_grad_norm, or scale observations and rewards"
             )
         if weights is not None:

@@ -29,7 +29,7 @@ class OwnLoop:
         self._collector = self._evaluator = None
 
     def collector(self, observation: Any, info: Info | None) -> Actor:
-        """The collecting actor, at this observation. One that it did not expect starts an episode."""
+        """The collecting actor, at this observation. An unexpected one starts an episode."""
         seen = self.codec.encode([observation], [info or {}])
         content = _content(seen)
         if self._collector is None or content != self._latest:
@@ -63,10 +63,21 @@ class OwnLoop:
             raise DataError(
                 "action masks come in the info, so observe needs the next one: info=info"
             )
-        self.collector(observation, None).follow(actions, step)
+        actor = self._collector
+        if actor is None or not _shares_arrays(observation, result[0]):
+            actor = self.collector(observation, None)
+        actor.follow(actions, step)
         self._latest = _content(step.following)
         if step.ended:
             self.reset()
+
+
+def _shares_arrays(observation: Any, following: Any) -> bool:
+    """Whether the environment reuses an array. Then only the copy made on acting is right."""
+    if isinstance(observation, np.ndarray):
+        return observation is following
+    arrays = {id(x) for x in tree.leaves(observation) if isinstance(x, np.ndarray)}
+    return any(id(x) in arrays for x in tree.leaves(following))
 
 
 def _content(seen: Seen) -> list[bytes]:

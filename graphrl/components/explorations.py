@@ -8,7 +8,7 @@ from graphrl.graph import Component
 
 def random_actions(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A uniform choice among the legal ones along the last axis."""
-    return (rng.random(legal.shape) + legal).argmax(-1)  # type: ignore[no-any-return]
+    return (rng.random(legal.shape) + legal).argmax(-1)
 
 
 class Exploration(Component, type=None):

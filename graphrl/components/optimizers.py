@@ -1,4 +1,4 @@
-"""Optimizers. Each steps one flat vector of parameters exactly as its `torch.optim` namesake does."""
+"""Optimizers. Each steps one flat vector of parameters as its `torch.optim` namesake does."""
 
 import math
 from collections.abc import Callable, Mapping

@@ -44,6 +44,7 @@ class Constant(Schedule):
     """The same value throughout."""
 
     value: float
+    """The value."""
 
     def at(self, steps: int) -> float:
         return self.value

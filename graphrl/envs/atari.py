@@ -8,7 +8,7 @@ from gymnasium.wrappers import AtariPreprocessing, FrameStackObservation
 
 
 def make_atari(name: str, count: int, options: Mapping[str, Any]) -> Any:
-    """Games that skip four frames and give stacks [4, 84, 84]. `options` go to ale-py's vector env."""
+    """Games in steps of four frames, as stacks [4, 84, 84]. Options are ale-py's vector env's."""
     if count == 1 and not options:
         # The vector environment hands each step to a thread, which must then wait for a free core.
         return FrameStackObservation(

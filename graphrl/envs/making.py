@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import gymnasium
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from graphrl.envs.adapters import Environments, EnvList, Vectorized
 from graphrl.envs.atari import make_atari
@@ -75,4 +75,8 @@ def open_environments(
     with ExitStack() as stack:
         envs = _make(source, count, options, stack) if isinstance(source, str) else [source]
         codec.check_same(*_spaces(envs[0]))
+        if type(envs[0]) is SyncVectorEnv:
+            # Stepping them directly is faster, and in same-step mode saves the last observation
+            # of an environment that reuses its array, which SyncVectorEnv does not copy.
+            envs = list(envs[0].envs)
         yield Vectorized(envs[0], codec) if isinstance(envs[0], VectorEnv) else EnvList(envs, codec)

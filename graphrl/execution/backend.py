@@ -67,7 +67,7 @@ def load_backend(name: str) -> Backend:
         print(f"graphrl: using the {name} backend", file=sys.stderr)
     if name not in BACKENDS:
         raise SpecError(unknown("backend", name, ["auto", *BACKENDS]))
-    return import_extra(f"graphrl.execution.{name}_backend", name.partition("_")[0]).BACKEND  # type: ignore[no-any-return]
+    return import_extra(f"graphrl.execution.{name}_backend", name.partition("_")[0]).BACKEND
 
 
 @functools.cache

@@ -61,7 +61,7 @@ class Executor:
 
     def get(self, variables: Iterable[Variable]) -> dict[str, np.ndarray]:
         """Copies of the variables' values, by path."""
-        return self._host_frame.run(lambda: {v.path: np.array(v.value) for v in variables})  # type: ignore[no-any-return]
+        return self._host_frame.run(lambda: {v.path: np.array(v.value) for v in variables})
 
     def set(self, values: Mapping[str, np.ndarray]) -> None:
         """Set variables by path. If any path or value is wrong, none is set."""
@@ -83,9 +83,8 @@ class Executor:
 
     def restore(self, snapshot: tuple[dict[Any, Any], ...]) -> None:
         """Undo all assignments since a snapshot."""
-        for values, earlier in zip(
-            (self._on_host, self._on_device, self.host.counts), snapshot, strict=True
-        ):
+        stores: list[dict[Any, Any]] = [self._on_host, self._on_device, self.host.counts]
+        for values, earlier in zip(stores, snapshot, strict=True):
             values.clear()
             values.update(earlier)
 

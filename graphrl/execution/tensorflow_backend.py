@@ -60,7 +60,19 @@ def _in_trace(name: str) -> Callable[..., Any]:
     return lambda *arguments: getattr(ops.active.get(), name)(*arguments)
 
 
-_SAME_NAME = "abs cos exp expm1 log round sigmoid sign softplus sqrt tanh".split()
+_SAME_NAME = [
+    "abs",
+    "cos",
+    "exp",
+    "expm1",
+    "log",
+    "round",
+    "sigmoid",
+    "sign",
+    "softplus",
+    "sqrt",
+    "tanh",
+]
 
 
 class TensorFlowBackend(Backend):

@@ -117,4 +117,4 @@ class XlaCompiled(Compiled):
         for buffer, array in zip(self.buffers, arrays, strict=True):
             buffer[...] = array
         given = [_from_dlpack(buffer.__dlpack__()) for buffer in self.buffers]
-        return self.call_flat(*state, *given, *self.captured)
+        return self.call_flat(*state, *given, *self.captured) or []

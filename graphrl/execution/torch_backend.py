@@ -16,7 +16,7 @@ _ONE = torch.ones(())
 
 # The kernel that torch.compile uses for dense layers. On AMD processors it is over twice as fast as
 # addmm's, but it has more overhead, and not every build has it.
-_onednn_linear = getattr(getattr(torch.ops.mkldnn, "_linear_pointwise", None), "default", None)
+_onednn_linear: Any = getattr(getattr(torch.ops.mkldnn, "_linear_pointwise", None), "default", None)
 _MIN_ONEDNN_PRODUCTS = 2**24
 
 
@@ -112,7 +112,22 @@ def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
     return reduction
 
 
-_SAME_NAME = "abs cos exp expm1 log relu round sigmoid sign sqrt tanh reshape where lerp".split()
+_SAME_NAME = [
+    "abs",
+    "cos",
+    "exp",
+    "expm1",
+    "log",
+    "relu",
+    "round",
+    "sigmoid",
+    "sign",
+    "sqrt",
+    "tanh",
+    "reshape",
+    "where",
+    "lerp",
+]
 
 
 class TorchBackend(Backend):

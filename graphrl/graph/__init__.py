@@ -2,7 +2,14 @@
 
 from graphrl.graph.builder import Builder
 from graphrl.graph.component import Component, graph_fn
-from graphrl.graph.frame import Mode, building, mode, with_episode_state, without_gradients
+from graphrl.graph.frame import (
+    Mode,
+    building,
+    mode,
+    space_of,
+    with_episode_state,
+    without_gradients,
+)
 from graphrl.graph.gradients import gradients
 from graphrl.graph.graph import EntryPoint, Graph
 from graphrl.graph.variable import Counter, EpisodeState, Pack, Variable
@@ -21,6 +28,7 @@ __all__ = [
     "gradients",
     "graph_fn",
     "mode",
+    "space_of",
     "with_episode_state",
     "without_gradients",
 ]

@@ -86,7 +86,7 @@ class Builder:
         try:
             if component not in self._first_spaces:
                 self._first_spaces[component] = met
-                component.create_variables(*map(self._space, [*arguments, *options.values()]))
+                component.create_variables(*map(self.space_of, [*arguments, *options.values()]))
                 self.adopt(component, path)
             outputs = body(component, *arguments, **options)
             for array in filter(_is_array, tree.leaves(outputs)):
@@ -123,7 +123,7 @@ class Builder:
             array = spaces.sample(leaf, leading, self._rng)
             origin = _Origin(array, Ranked(leaf, ranked.batch, ranked.time), self._callers[0])
             self._origins[id(array)] = origin
-            return array  # type: ignore[no-any-return]
+            return array
 
         return tree.map_leaves(example, spaces.space_tree(ranked.space))
 
@@ -142,7 +142,7 @@ class Builder:
             self._origins[id(array)] = _Origin(array, space, self._callers[-1])
         return self._origins[id(array)]
 
-    def _space(self, argument: Any) -> Any:
+    def space_of(self, argument: Any) -> Any:
         """The space of an argument without its ranks. What holds no tensors is passed as it is."""
         found = tree.leaves(argument)
         if not found or not all(map(_is_array, found)):

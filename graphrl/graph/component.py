@@ -2,7 +2,17 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, TypeVar, cast, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Concatenate,
+    Literal,
+    ParamSpec,
+    TypeVar,
+    cast,
+    overload,
+)
 
 from graphrl import ops, tree
 from graphrl.errors import BuildError
@@ -19,14 +29,14 @@ class Component(Spec, type=None):
     """A reusable part of an agent. Its annotated fields are its spec.
 
     Components and variables in its fields or other attributes, also inside lists and dicts, belong
-    to it. A component that stands in two places is shared; `clone` gives one with its own variables.
+    to it. A component that stands in two places is shared; a `clone` has its own variables.
     """
 
     def _create_no_variables(self, *input_spaces: Any) -> None:
         """Create variables and sub-components, from the spaces of the first call's arguments."""
 
     if TYPE_CHECKING:
-        create_variables: Any  # Each subclass names its own arguments.
+        create_variables: ClassVar[Any]  # Each subclass names its own arguments.
     else:
         create_variables = _create_no_variables
 

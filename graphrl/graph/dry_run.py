@@ -10,7 +10,7 @@ from graphrl.errors import BuildError
 from graphrl.graph.frame import Frame, new_host
 from graphrl.graph.graph import EntryPoint, Graph
 from graphrl.graph.variable import Variable
-from graphrl.ops import Host, Shape, Tensor
+from graphrl.ops import Host, Primitives, Shape, Tensor
 from graphrl.tree import Tree
 
 
@@ -18,13 +18,13 @@ class DryRun(Frame):
     """Runs both sides of each branch, notes which variables are used, and keeps no changes."""
 
     def __init__(self, builder: Any, graph: Graph, entry: EntryPoint) -> None:
-        primitives = ops.REFERENCE | {
+        own: Primitives = {
             "cond": self._cond,
             "conv2d": self._conv2d,
             "linear": self._linear,
             "value_and_grad": self._value_and_grad,
         }
-        super().__init__(primitives, {}, entry.mode, new_host(0))
+        super().__init__(ops.REFERENCE | own, {}, entry.mode, new_host(0))
         self.builder, self.graph, self.entry = builder, graph, entry
         self._in_branch = False
 

@@ -73,7 +73,7 @@ class Frame(ops.Context):
 
 def mode() -> Mode:
     """Why the graph is running: to collect experience, to learn from it, or to evaluate."""
-    return ops.active.get().mode  # type: ignore[no-any-return]
+    return ops.active.get().mode
 
 
 def building() -> bool:
@@ -81,10 +81,15 @@ def building() -> bool:
     return ops.active.get().builder is not None
 
 
+def space_of(value: Tree) -> Any:
+    """While building, the space of a value, without its batch and time ranks."""
+    return ops.active.get().builder.space_of(value)
+
+
 def with_episode_state(
     state: dict[str, Tensor], function: Callable[..., Tree], *arguments: Any
 ) -> tuple[Tree, dict[str, Tensor]]:
-    """Call `function` from an episode state, which may be empty. Returns its result and new state."""
+    """Call `function` from an episode state, which may be empty. Returns the new one too."""
     frame = ops.active.get()
     outer = frame.episode_state, frame.next_episode_state
     frame.episode_state, frame.next_episode_state = state, {}

@@ -102,7 +102,7 @@ class Codec:
             seen, new = (
                 x._replace(mask=self.legal(x.mask, len(tree.leaves(x)[0]))) for x in (seen, new)
             )
-        return replace_rows(seen, rows, new)  # type: ignore[no-any-return]
+        return replace_rows(seen, rows, new)
 
     def check_same(self, observation_space: AnySpace, action_space: AnySpace) -> None:
         """Refuse an environment whose values mean something else. Bounds of a Box may differ."""

@@ -53,7 +53,7 @@ def tree_space(spaces: Tree) -> AnySpace:
         )
     if isinstance(spaces, (tuple, list)):
         return Tuple([tree_space(child) for child in spaces if child is not None])
-    return spaces  # type: ignore[no-any-return]
+    return spaces
 
 
 def leaves(space: AnySpace) -> dict[str, Leaf]:

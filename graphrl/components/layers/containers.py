@@ -4,9 +4,9 @@ from typing import Any
 
 from graphrl import ops, tree
 from graphrl.components.layers.base import Expectation, Layer, as_layer
-from graphrl.components.layers.encoding import Concatenate, Image
+from graphrl.components.layers.encoding import Concatenate, Image, is_vector
 from graphrl.errors import BuildError
-from graphrl.graph import building, graph_fn
+from graphrl.graph import building, graph_fn, space_of
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Dict, Tuple
 from graphrl.spec import unknown
@@ -31,6 +31,10 @@ def split_at_memory(layers: list[Layer]) -> tuple[list[Layer], list[Layer]]:
     return layers, []
 
 
+class _Vector(Concatenate, type=None):
+    """An encoder that is dropped if it turns out to be given a vector."""
+
+
 class Sequential(Layer):
     """Layers one after another, each given its input in the form that it expects."""
 
@@ -46,7 +50,7 @@ class Sequential(Layer):
         for layer in self.layers:
             form = as_layer(layer).expects(layer)
             if form == "vector":
-                steps.append(Concatenate())
+                steps.append(_Vector())
             elif form == "image" and not given_image:
                 steps.append(Image())
             steps.append(layer)
@@ -62,11 +66,10 @@ class Sequential(Layer):
     @graph_fn
     def __call__(self, inputs: Tree) -> Tree:
         for step in self.steps:
-            inputs = step(inputs)
-        if building():  # Now that the spaces are known, drop the encoders that do nothing.
-            self.steps = [
-                s for s in self.steps if not (isinstance(s, Concatenate) and s.is_identity)
-            ]
+            if type(step) is _Vector and building() and is_vector(space_of(inputs)):
+                self.steps = [other for other in self.steps if other is not step]
+            else:
+                inputs = step(inputs)
         return inputs
 
     def keeps_episode_state(self) -> bool:
@@ -80,7 +83,7 @@ class Features(Sequential, type=None):
     """Layers whose output is made one float vector."""
 
     def create_variables(self, inputs: AnySpace) -> None:
-        self.steps = [*self.plan(given_image=False), Concatenate()]
+        self.steps = [*self.plan(given_image=False), _Vector()]
 
 
 class Residual(Sequential):

@@ -29,7 +29,7 @@ class Conv2d(Layer, type="conv2d"):
     stride: Size = 1
     """The step between windows."""
     padding: Literal["valid", "same"] = "valid"
-    """With "same", zeros are added so that each side of the output is the input's over the stride."""
+    """"same" adds zeros, so that each side of the output is the input's over the stride."""
     activation: Activation = "linear"
     """Applied to the outputs."""
     initializer: InitializerName = "glorot_uniform"

@@ -32,7 +32,7 @@ def _image_stream(space: AnySpace) -> list[Layer]:
 
 
 def default_network(space: AnySpace) -> list[Layer]:
-    """A convolutional network for an image; else two layers of 64, after a stream for each image."""
+    """Convolutions for an image; else two layers of 64, after a stream for each image."""
     images = _image_stream(space)
     if images and isinstance(space, Box):
         return images

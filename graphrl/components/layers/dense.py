@@ -49,7 +49,7 @@ def factorised_noise(size: int) -> Tensor:
 
 
 class NoisyDense(Layer):
-    """A dense layer with learned noise on its weights (Fortunato et al. 2018); none in evaluation."""
+    """A dense layer with learned noise, which is off in evaluation (Fortunato et al. 2018)."""
 
     units: Size
     """The number of outputs."""

@@ -25,6 +25,11 @@ def is_categorical(space: AnySpace) -> bool:
     return isinstance(space, (Discrete, MultiDiscrete))
 
 
+def is_vector(space: AnySpace) -> bool:
+    """Whether a space is a single vector of floats."""
+    return len(space.shape or ()) == 1 and np.dtype(space.dtype).kind == "f"
+
+
 class Indicators:
     """Turns a categorical leaf into one flag for each value of each element, joined in a vector."""
 
@@ -58,7 +63,6 @@ class Concatenate(LeafLayer):
         super().create_variables(inputs)
         self.indicators = {k: Indicators(s) for k, s in self.spaces.items() if is_categorical(s)}
         self.byte_keys = {key for key, space in self.spaces.items() if _is_bytes(space)}
-        self.is_identity = len(inputs.shape or ()) == 1 and np.dtype(inputs.dtype).kind == "f"
 
     @graph_fn(per_leaf=True)
     def vectors(self, key: str, x: Tensor) -> Tensor:

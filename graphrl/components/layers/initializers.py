@@ -23,7 +23,7 @@ InitializerName = Literal[
 def _orthogonal(rows: int, columns: int, rng: np.random.Generator) -> np.ndarray:
     q, r = np.linalg.qr(rng.standard_normal((max(rows, columns), min(rows, columns))))
     q = q * np.sign(np.diag(r))
-    return q if rows >= columns else q.T  # type: ignore[no-any-return]
+    return q if rows >= columns else q.T
 
 
 def initializer(name: InitializerName, gain: float = 1.0) -> Initializer:

@@ -32,7 +32,8 @@ class FrameColumn:
         layout = self.layout
         planes = np.moveaxis(values, -1, 1) if layout.last_axis else values
         frames = planes.reshape(len(values) * layout.count, -1)
-        known, recent = layout.recent, {}
+        known = layout.recent
+        recent: dict[bytes, bytes] = {}
         rows = np.empty(len(frames), object)
         for i, frame in enumerate(frames):
             content = frame.tobytes()

@@ -15,7 +15,7 @@ class Outcome(NamedTuple):
     discount: Tensor
     """The factor [B] on the value of `observation`; zero if the episode terminated."""
     observation: Tree
-    mask: Tensor | None = None
+    mask: Tensor = None
     """The legal actions [B, K, A] at `observation`, or None if all are."""
 
 
@@ -27,15 +27,15 @@ class Batch(NamedTuple):
     """Indices [B, K]."""
     outcome: Outcome
     """Over n steps."""
-    weight: Tensor | None = None
+    weight: Tensor = None
     """Importance weights [B]."""
-    mask: Tensor | None = None
+    mask: Tensor = None
     """The legal actions [B, K, A] at `observation`."""
     first_outcome: Outcome | None = None
     """Over one step."""
-    demonstrated: Tensor | None = None
+    demonstrated: Tensor = None
     """1 for a demonstration and 0 for the agent's own step [B]."""
-    margin: Tensor | None = None
+    margin: Tensor = None
     """The margin [B] of a demonstration."""
 
     def map_observations(self, function: Callable[[Tree], Tree]) -> "Batch":

@@ -18,8 +18,8 @@ _BOOKKEEPING_BYTES = 32
 
 
 @functools.lru_cache(8)
-def _strata(count: int) -> np.ndarray:
-    return np.arange(count, dtype=np.float64)
+def _stratum_ends(count: int) -> np.ndarray:
+    return np.arange(1.0, count + 1)
 
 
 class Memory(Component, type=None):
@@ -84,8 +84,7 @@ class Prioritized(Memory):
         self, shape: tuple[int, ...], steps: int, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray | None]:
         self._enter_new_steps()
-        shares = rng.random(shape)
-        shares += _strata(shape[-1])
+        shares = _stratum_ends(shape[-1]) - rng.random(shape)
         shares /= shape[-1]
         slots = self.tree.find(shares.ravel()).reshape(shape)
         masses = self.tree.masses

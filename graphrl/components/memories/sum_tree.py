@@ -38,7 +38,7 @@ class SumTree:
             sums[slots] = level.take(slots, 0).dot(_ONES)
 
     def find(self, shares: np.ndarray) -> np.ndarray:
-        """The slot at each share of the total mass. If empty slots come last, it is none of them."""
+        """The slot at each share of the total mass, in (0, 1]. Empty slots must come last."""
         ends = _accumulate(self.top)
         points = shares * ends[-1]
         found = nodes = ends.searchsorted(points)

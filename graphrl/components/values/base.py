@@ -20,11 +20,11 @@ class Estimate(NamedTuple):
 
     q: Tensor
     """Expected returns [B, K, A]."""
-    atoms: Tensor | None = None
+    atoms: Tensor = None
     """The distribution [B, K, A, N], in the value's own form."""
-    levels: Tensor | None = None
+    levels: Tensor = None
     """For quantiles, their levels [B, N] or [1, N]."""
-    log_masses: Tensor | None = None
+    log_masses: Tensor = None
     """For quantiles that are not equally likely, their log-probabilities [B, N]."""
 
     def at(self, action: Tensor) -> "Estimate":

@@ -14,7 +14,7 @@ from graphrl.ops import Tensor
 
 
 def project(probabilities: Tensor, reward: Tensor, discount: Tensor, support: np.ndarray) -> Tensor:
-    """The distribution [B, K, N] of reward + discount * Z, shared out between neighbouring atoms."""
+    """The distribution [B, K, N] of reward + discount * Z, split between neighbouring atoms."""
     atoms, spacing = len(support), float(support[-1] - support[0]) / (len(support) - 1)
     # After a terminal step all atoms land on the reward, so any distribution will do but a NaN.
     probabilities = ops.where(per_sample(discount, probabilities) > 0, probabilities, 1 / atoms)

@@ -18,8 +18,8 @@ from graphrl.ops import Tensor
 def fraction_slopes(at_fractions: Tensor, at_midpoints: Tensor, relaxed: bool) -> Tensor:
     """The slope of the 1-Wasserstein error by each inner fraction.
 
-    It takes the quantiles at those fractions [..., N - 1] and at the midpoints [..., N]. The relaxed
-    form turns a term round where quantiles cross, and is the same where they do not.
+    It takes the quantiles at those fractions [..., N - 1] and at the midpoints [..., N]. The
+    relaxed form turns a term round where quantiles cross, and is the same where they do not.
     """
     left, right = at_fractions - at_midpoints[..., :-1], at_fractions - at_midpoints[..., 1:]
     if not relaxed:

@@ -33,7 +33,7 @@ class ActionHead(Component, type=None):
     atoms: int | None = None
 
     def create_variables(self, features: Box) -> None:
-        self.shape = (len(self.sizes), max(self.sizes), *[self.atoms] * bool(self.atoms))
+        self.shape = (len(self.sizes), max(self.sizes), *([self.atoms] if self.atoms else []))
         self.actions = self._stream(len(self.sizes) * max(self.sizes))
         if self.dueling:
             self.state = self._stream(1)

@@ -1,7 +1,7 @@
 """The quantile Huber loss (Dabney et al. 2018a), in two forms with the same value and gradient.
 
 Both take predictions [R, N] with their levels [R, N] or [1, N], and targets [R, M] with their
-probabilities [R, M] (None if equal). Both give the loss [R] and its slope [R, N] by the predictions.
+probabilities [R, M] (None if equal). They give the loss [R] and its slope [R, N].
 """
 
 import numpy as np
@@ -19,7 +19,7 @@ def quantile_loss(
     """The loss [R]. Its gradient reaches the predictions alone."""
     plain = ops.stop_gradient(predictions)
     form = by_pairs if predictions.shape[1] * targets.shape[1] < MIN_PAIRS_TO_SORT else by_sorting
-    loss, slope = form(plain, levels, targets, masses, kappa)
+    loss, slope = map(ops.stop_gradient, form(plain, levels, targets, masses, kappa))
     # The slope is known, so the backward pass need not go through all that led to it.
     return loss + ops.sum((predictions - plain) * slope, -1)
 

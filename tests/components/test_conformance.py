@@ -1,0 +1,177 @@
+"""Every built-in component, on every backend, in values and gradients."""
+
+import numpy as np
+import pytest
+
+import graphrl
+from graphrl import Component, components, graph_fn, ops
+from graphrl.components.memories.records import Batch
+from graphrl.components.optimizers import Optimizer
+from graphrl.components.values.heads import ActionHead
+from graphrl.execution.backend import installed_backends
+from graphrl.spaces import Box, Dict, Discrete, MultiDiscrete, Ranked, Tuple, unbounded
+from graphrl.spec import registered
+from graphrl.testing import ComponentTest
+from tests.helpers import assert_same_weights, dense, floats, make_agent
+
+BYTES = Box(0, 255, (9, 8, 3), np.uint8)
+MIXED = Dict(box=floats(2, 3), more=Tuple([Discrete(3, start=-1), MultiDiscrete([2, 3])]))
+ACTIVATIONS = [
+    {"type": "dense", "units": 4, "activation": name} for name in components.Activation.__args__
+]
+
+LAYERS = {
+    "binarize": ({"threshold": 100}, BYTES),
+    "clip": ({"low": -0.5}, MIXED),
+    "concatenate": ({}, MIXED),
+    "conv2d": ({"filters": 2, "stride": 2, "padding": "same"}, Ranked(floats(5, 6, 3), time=True)),
+    "convert_type": ({"dtype": "uint8"}, Box(-50, 300, (4,))),
+    "crop": ({"top": 1, "left": 2, "height": 3, "width": 4}, floats(9, 8, 3)),
+    "dense": ({"units": 3}, Ranked(floats(4), time=True)),
+    "embedding": ({"units": 3}, MultiDiscrete([2, 3], start=[-1, 2])),
+    "flatten": ({}, MIXED),
+    "frame_stack": ({"frames": 3}, MIXED),
+    "grayscale": ({}, floats(4, 3)),
+    "image": ({}, Box(0, 255, (2, 9, 8, 3), np.uint8)),
+    "layer_norm": ({}, floats(2, 5)),
+    "noisy_dense": ({"units": 3}, floats(4)),
+    "one_hot": ({}, MIXED),
+    "per_key": ({"streams": {"more": dense(3)}}, MIXED),
+    "pool2d": ({"mode": "mean"}, floats(5, 6, 2)),
+    "reshape": ({"shape": [3, -1]}, MIXED),
+    "residual": ({"layers": dense(3, 4)}, floats(4)),
+    "resize": ({"height": 4, "width": 5}, floats(9, 8, 3)),
+    "scale": ({"factor": 0.5, "offset": 1}, BYTES),
+    "sequential": ({"layers": ACTIVATIONS}, MIXED),
+    "standardize": ({}, MIXED),
+    "transpose": ({"axes": [1, 0]}, MIXED),
+    "huber": ({"kappa": 0.5}, floats(3)),
+    "squared": ({}, floats(3)),
+}
+RAMP = {"start": 1, "end": 0.1, "steps": 9}
+SCHEDULES = {"constant": {"value": 0.5}, "linear": RAMP, "polynomial": RAMP, "exponential": RAMP}
+OPTIMIZERS = {"adam": {}, "rmsprop": {"centered": True, "momentum": 0.5}, "sgd": {"momentum": 0.5}}
+VALUES = {
+    "scalar": {},
+    "c51": {"atoms": 7},
+    "qr": {"quantiles": 60},
+    "iqn": {"quantiles": 4, "target_quantiles": 6},
+    "fqf": {"quantiles": 4, "entropy_bonus": 0.1},
+}
+# These run on the host, or are roots, so they are compared through whole agents.
+IN_AGENTS = {
+    "dqn": {},
+    "epsilon_greedy": {"exploration": {"type": "epsilon_greedy", "epsilon": 0.5}},
+    "prioritized": {"memory": {"type": "prioritized"}},
+    "replay": {"memory": {"type": "replay", "capacity": 50}},
+}
+OTHERS = {"dqfd", "target_sync"}
+
+
+def test_every_component_is_covered():
+    built_in = {kind.type_name for kind in registered() if kind.__module__.startswith("graphrl.")}
+    assert built_in == {*LAYERS, *SCHEDULES, *OPTIMIZERS, *VALUES, *IN_AGENTS, *OTHERS}
+
+
+def test_every_field_has_a_description():
+    for kind in registered():
+        if kind.__module__.startswith("graphrl."):
+            assert all(field.description for field in kind.model_fields.values()), kind
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_layer(name):
+    fields, space = LAYERS[name]
+    ComponentTest({"type": name} | fields, space).assert_backends_agree()
+
+
+def test_statistics_while_collecting():
+    ComponentTest({"type": "standardize"}, MIXED, mode="collect").assert_backends_agree()
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_schedule(name, backend):
+    test = ComponentTest(
+        {"type": name} | SCHEDULES[name],
+        floats(),
+        method=lambda self, x: x * self.now(),
+        backend=backend,
+    )
+    for test.executor.host.steps in (0, 4, 20):
+        assert test([1])[0] == pytest.approx(test.component.at(test.executor.host.steps))
+
+
+class Fit(Component, type=None):
+    optimizer: Optimizer
+
+    def create_variables(self, x):
+        self.online, self.target = components.Dense(units=2), components.Dense(units=2)
+        self.sync = components.TargetSync(rate=0.5)
+
+    @graph_fn
+    def __call__(self, x):
+        def loss():
+            error = self.online(x) - self.target(x)
+            return ops.sum(error * error), None
+
+        self.optimizer.minimize(loss, self.online)
+        self.sync(self.online, self.target)
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_optimizer_and_target_sync(name):
+    optimizer = {"type": name, "learning_rate": 0.1, "max_grad_norm": 1} | OPTIMIZERS[name]
+    ComponentTest(Fit(optimizer=optimizer), floats(3)).assert_backends_agree()
+
+
+class ValueLoss(Component, type=None):
+    value: components.Value
+
+    def create_variables(self, *spaces):
+        self.head = self.value.make_head(ActionHead(sizes=[2, 3], dueling=True))
+
+    @graph_fn
+    def __call__(self, features, action, reward):
+        chosen = self.value.predict(self.head, features).at(action)
+        with graphrl.graph.without_gradients():
+            following = self.value.bootstrap(self.head, -ops.stop_gradient(features), chosen).at(
+                action
+            )
+        reward = ops.stop_gradient(reward)
+        own = self.value.own_loss(self.head, features, chosen, action, None)
+        return (
+            self.value.loss(chosen, following, reward, ops.abs(reward)),
+            own,
+            self.value.distribution(self.head, features),
+        )
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_value(name):
+    loss = ValueLoss(value={"type": name} | VALUES[name])
+    ComponentTest(loss, floats(6), MultiDiscrete([2, 3]), floats()).assert_backends_agree()
+
+
+def test_dqfd():
+    batch = Batch(
+        None,
+        MultiDiscrete([3, 3]),
+        None,
+        mask=Box(1, 1, (2, 3), bool),
+        demonstrated=floats(),
+        margin=unbounded(()),
+    )
+    ComponentTest(
+        {"type": "dqfd"}, floats(2, 3), batch, method="margin_loss"
+    ).assert_backends_agree()
+
+
+@pytest.mark.parametrize("name", IN_AGENTS)
+def test_in_an_agent(name):
+    agents = [
+        make_agent("CartPole-v1", backend, warmup_steps=40, **IN_AGENTS[name])
+        for backend in installed_backends()
+    ]
+    for agent in agents:
+        graphrl.train(agent, steps=80)
+        assert_same_weights(agents[0], agent, 1e-4)

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from graphrl.execution.backend import installed_backends
+
+BACKENDS = ("numpy", "torch", "tensorflow")
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    if os.environ.get("CI") and tuple(installed_backends()) != BACKENDS:
+        raise pytest.UsageError(f"CI needs all backends, but has only {installed_backends()}")
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    if request.param not in installed_backends():
+        pytest.skip(f"{request.param} is not installed")
+    return request.param

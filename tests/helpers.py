@@ -1,0 +1,181 @@
+"""Tiny environments, and shortcuts for building agents on them."""
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+from hypothesis import strategies as st
+
+import graphrl
+from graphrl import spaces
+from graphrl.components.memories.records import Batch, Outcome
+
+ONLINE, TARGET = "online/head/actions/0", "target/head/actions/0"
+
+
+def floats(*shape):
+    return spaces.unbounded(shape)
+
+
+def f32(*values):
+    return np.array(values, np.float32)
+
+
+def dense(*widths, kind="dense"):
+    return [{"type": kind, "units": width, "activation": "relu"} for width in widths]
+
+
+def linear(start, end, steps):
+    return {"type": "linear", "start": start, "end": end, "steps": steps}
+
+
+def make_agent(env=None, backend="numpy", seed=0, **fields):
+    """A DQN agent for an environment or a pair of spaces."""
+    spec = {"type": "dqn", "memory": {"capacity": 5000}} | fields
+    if isinstance(env, tuple):
+        return graphrl.Agent.from_spec(
+            spec, observation_space=env[0], action_space=env[1], backend=backend, seed=seed
+        )
+    return graphrl.Agent.from_spec(spec, env, backend=backend, seed=seed)
+
+
+def tabular_agent(online, target, backend, action_space=None, **fields):
+    """An agent whose output layer holds these rows, one for each state."""
+    online, target = np.array(online), np.array(target)
+    pair = Discrete(len(online)), action_space or Discrete(online.shape[1])
+    agent = make_agent(pair, backend, network=[], **fields)
+    tables = {f"{ONLINE}/kernel": online, f"{TARGET}/kernel": target}
+    agent.set_weights({path: table.reshape(len(table), -1) for path, table in tables.items()})
+    return agent
+
+
+def batch(states, actions, rewards, discounts, next_states, next_mask=None, **more):
+    outcome = Outcome(f32(*rewards), f32(*discounts), np.array(next_states), next_mask)
+    return Batch(np.array(states), np.array(actions).reshape(len(states), -1), outcome, **more)
+
+
+def update_on(agent, samples):
+    """The metrics and the priorities of one update."""
+    metrics, signals = agent.executor.function("update")(samples)
+    return metrics, np.abs(signals).sum(-1)
+
+
+def stored(agent):
+    """All that the memory holds, oldest first unless it has wrapped."""
+    return agent.learner.read(np.arange(agent.learner.memory.steps.size))
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    ours, theirs = first.get_weights(), second.get_weights()
+    assert list(ours) == list(theirs)
+    for path, value in ours.items():
+        np.testing.assert_allclose(theirs[path], value, rtol=0, atol=tolerance, err_msg=path)
+
+
+class Counter(gymnasium.Env):
+    """Counts up from `start`, in one array that it reuses, and ends after `length` steps."""
+
+    observation_space = Box(-np.inf, np.inf, (1,))
+    action_space = Discrete(2)
+
+    def __init__(self, length, terminates=False, start=0, rewards=None):
+        self.length, self.terminates, self.start, self.rewards = length, terminates, start, rewards
+        self.count = np.zeros(1, np.float32)
+
+    def reset(self, seed=None, options=None):
+        self.count[0] = self.start
+        return self.count, {}
+
+    def step(self, action):
+        reward = self.rewards[int(self.count[0]) - self.start] if self.rewards else 1.0
+        self.count += 1
+        done = self.count[0] - self.start == self.length
+        return self.count, reward, done and self.terminates, done and not self.terminates, {}
+
+
+class Chain(gymnasium.Env):
+    """`length` states in a row. `pay(rng, action)` gives each step's reward."""
+
+    def __init__(self, pay, action_space=None, length=1):
+        self.pay, self.length = pay, length
+        self.observation_space, self.action_space = (
+            Discrete(length + 1),
+            action_space or Discrete(1),
+        )
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = 0
+        return 0, {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.state += 1
+        return (
+            self.state,
+            float(self.pay(self.np_random, action)),
+            self.state == self.length,
+            False,
+            {},
+        )
+
+
+class Noise(gymnasium.Env):
+    """Random observations and rewards in any spaces; with `masks`, it insists on legal actions."""
+
+    def __init__(self, observation_space, action_space, masks=False):
+        self.observation_space, self.action_space, self.masks = (
+            observation_space,
+            action_space,
+            masks,
+        )
+        self.branches = spaces.Branches(action_space)
+
+    def _observe(self):
+        rng, branches = self.np_random, self.branches
+        observation = graphrl.tree.unstack(spaces.sample(self.observation_space, (1,), rng))[0]
+        self.legal = branches.real & (rng.random(branches.shape) < (0.5 if self.masks else 2))
+        self.legal[np.arange(len(branches.sizes)), rng.integers(branches.sizes)] = True
+        return observation, {"action_mask": self.legal[branches.real]} if self.masks else {}
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._observe()
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        assert np.take_along_axis(self.legal, self.branches.encode([action]).T, 1).all()
+        observation, info = self._observe()
+        draws = self.np_random.random(3)
+        return observation, draws[0], draws[1] < 0.1, draws[2] < 0.1, info
+
+
+def nested(leaves):
+    return st.recursive(
+        leaves,
+        lambda inner: (
+            st.lists(inner, min_size=1, max_size=2).map(spaces.Tuple)
+            | st.dictionaries(st.sampled_from("abc"), inner, min_size=1, max_size=2).map(
+                spaces.Dict
+            )
+        ),
+        max_leaves=3,
+    )
+
+
+discrete_leaves = st.one_of(
+    st.builds(lambda n, start: Discrete(n, start=start), st.integers(1, 5), st.integers(-2, 2)),
+    st.sampled_from([[2, 3], [[2, 3], [4, 5]]]).map(spaces.MultiDiscrete),
+    st.just(spaces.MultiDiscrete([3, 2], start=[-1, 4])),
+    st.sampled_from([2, [2, 2]]).map(spaces.MultiBinary),
+)
+box_leaves = st.sampled_from(
+    [
+        Box(-1, 1, (), np.float64),
+        Box(f32(0, -5), f32(1, 10)),
+        Box(-np.inf, np.inf, (2, 3)),
+        Box(0, 255, (6, 6, 2), np.uint8),
+        Box(0, 1, (3,), bool),
+        Box(-3, 3, (2,), np.int64),
+    ]
+)
+observation_spaces, action_spaces = nested(discrete_leaves | box_leaves), nested(discrete_leaves)
