@@ -21,6 +21,21 @@ _PACKAGES = {
         "opencv-python-headless",
     ],
     "tianshou": ["tianshou"],
+    "xuance": [
+        "numpy<2",
+        "gymnasium<1.3",
+        "pettingzoo==1.25.0",
+        "opencv-python-headless<4.12",
+        "torch",
+        "scipy",
+        "PyYAML",
+        "pygame",
+        "tqdm",
+        "pyglet==1.5.15",
+        "tensorboard",
+        "wandb",
+        "imageio",
+    ],
 }
 _JAX_PEERS = {"sbx"}
 
@@ -37,6 +52,8 @@ def peer_python(peer: str) -> str:
         subprocess.run([sys.executable, "-m", "venv", folder], check=True)
         install = [python, "-m", "pip", "install", "-q", "-c", str(ROOT / "constraints.txt")]
         subprocess.run([*install, *_PACKAGES[name]], check=True)
+        if name == "xuance":  # Its own list asks for torchvision, which brings another PyTorch.
+            subprocess.run([*install, "--no-deps", "xuance==1.4.4"], check=True)
         (folder / "installed").touch()
     return python
 
@@ -88,9 +105,8 @@ def training(name: str, backends: list[str], interfaces: list[str], repeats: int
     }
     for backend in backends:
         for interface in interfaces:
-            if (
-                interface != "loop" or workload.widths
-            ):  # The Atari games come as a vector environment.
+            # The own loop is written for a plain Gymnasium id.
+            if interface != "loop" or "/" not in workload.env:
                 arguments = [
                     sys.executable,
                     "-m",

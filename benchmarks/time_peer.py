@@ -1,8 +1,12 @@
 """Times a peer, inside its own environment: WORKLOAD PEER."""
 
+import argparse
+import os
 import sys
+import tempfile
 from collections.abc import Callable
 from typing import Any
+from unittest.mock import MagicMock
 
 from benchmarks.workloads import (
     CAPACITY,
@@ -110,7 +114,39 @@ def tianshou(workload: Workload) -> Train:
     return train
 
 
+def xuance(workload: Workload) -> Train:
+    """XuanCe's QTRAN-base, on the version of simple_spread that it knows."""
+    # It imports torchvision for other algorithms, whose wheels do not fit every PyTorch build.
+    sys.modules["torchvision"] = sys.modules["torchvision.transforms"] = MagicMock()
+    import xuance
+
+    os.chdir(tempfile.mkdtemp())  # It writes logs and models.
+    settings = argparse.Namespace(
+        device="cpu",
+        parallels=1,
+        use_parameter_sharing=True,
+        representation_hidden_size=list(workload.widths[:1]),
+        q_hidden_size=list(workload.widths[1:]),
+        buffer_size=CAPACITY,
+        batch_size=workload.batch_size,
+        learning_rate=LEARNING_RATE,
+        start_greedy=EPSILON,
+        end_greedy=EPSILON,
+        start_training=WARMUP_STEPS,
+        training_frequency=workload.update_every_steps,
+        sync_frequency=TARGET_SYNC_UPDATES,
+    )
+    runner = xuance.get_runner("qtran", "mpe", "simple_spread_v3", parser_args=settings)
+
+    def train(steps: int) -> int:
+        runner.agent.train(steps)
+        return runner.agent.learner.iterations
+
+    return train
+
+
 if __name__ == "__main__":
     workload, peer = WORKLOADS[sys.argv[1]], sys.argv[2]
-    train = tianshou(workload) if peer == "tianshou" else stable_baselines(workload, peer)
+    others = {"tianshou": tianshou, "xuance": xuance}
+    train = others[peer](workload) if peer in others else stable_baselines(workload, peer)
     time_training(train, workload.steps)

@@ -17,7 +17,7 @@ TARGET_SYNC_UPDATES = 250
 
 @dataclass(frozen=True)
 class Workload:
-    """DQN with Adam on one environment, without double Q-learning unless `extras` says so."""
+    """Adam on one environment. Only teams and `extras` use double Q-learning."""
 
     peers: tuple[str, ...]
     steps: int
@@ -28,6 +28,7 @@ class Workload:
     batch_size: int = 32
     update_every_steps: int = 4
     updates_per_round: int = 1
+    algorithm: str = "dqn"
     value: str = "scalar"
     quantiles: int = 0
     extras: bool = False
@@ -36,12 +37,12 @@ class Workload:
     def spec(self) -> dict[str, Any]:
         """The same work as a graphrl spec."""
         layers = [{"type": "dense", "units": width, "activation": "relu"} for width in self.widths]
-        return {
-            "type": "dqn",
+        value = {"type": self.value} | ({"quantiles": self.quantiles} if self.quantiles else {})
+        is_dqn = self.algorithm == "dqn"
+        return ({"value": value} if is_dqn else {}) | {
+            "type": self.algorithm,
             "network": layers or None,
-            "value": {"type": self.value}
-            | ({"quantiles": self.quantiles} if self.quantiles else {}),
-            "double": self.extras,
+            "double": self.extras or not is_dqn,
             "dueling": self.extras,
             "n_step": 3 if self.extras else 1,
             "memory": {"type": "prioritized" if self.extras else "replay", "capacity": CAPACITY},
@@ -71,6 +72,7 @@ WORKLOADS = {
     "atari": Workload(("sb3",), 1024, env="ALE/Pong-v5", widths=()),
     "qrdqn": Workload(("sb3-contrib",), 4096, value="qr", quantiles=200),
     "fqf": Workload(("tianshou",), 4096, value="fqf", quantiles=32),
+    "qtran": Workload(("xuance",), 4096, env="mpe/simple_spread-v4", algorithm="qtran"),
 }
 
 _STARTED = time.perf_counter()

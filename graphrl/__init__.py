@@ -1,7 +1,7 @@
 """Reinforcement learning from components that run on TensorFlow, PyTorch and NumPy."""
 
 from graphrl import components, demonstrations, ops, spaces
-from graphrl.agents import DQN, Agent, Algorithm, Run
+from graphrl.agents import DQN, HAD3QN, QMIX, QTRAN, VDN, Agent, Algorithm, Run
 from graphrl.errors import (
     BuildError,
     DataError,
@@ -17,6 +17,10 @@ from graphrl.runs.training import Training, train
 
 __all__ = [
     "DQN",
+    "HAD3QN",
+    "QMIX",
+    "QTRAN",
+    "VDN",
     "Agent",
     "Algorithm",
     "BuildError",

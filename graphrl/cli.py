@@ -48,7 +48,7 @@ def _validate(options: argparse.Namespace) -> None:
         print(f"{options.spec} is valid. Pass --env to check that it also builds.")
         return
     agent = Agent.from_spec(spec, options.env, backend="numpy")
-    size = agent.algorithm.online.parameters().size
+    size = agent.parameter_count
     print(f"{options.spec} is valid, and builds for {agent.spec.run.env} with {size:,} parameters.")
 
 

@@ -149,6 +149,53 @@ class Noise(gymnasium.Env):
         return observation, draws[0], draws[1] < 0.1, draws[2] < 0.1, info
 
 
+class Crowd:
+    """Three agents that differ, with masks. The second leaves at step 2; the third joins at step 3.
+
+    Each earns its number plus one at every step, and the episode is cut after five.
+    """
+
+    possible_agents = ["first", "second", "third"]
+
+    def __init__(self, has_state=True):
+        self.has_state, self.rng = has_state, None
+
+    def observation_space(self, agent):
+        return {"first": floats(2), "second": Discrete(3), "third": floats(2, 2)}[agent]
+
+    def action_space(self, agent):
+        return {"first": Discrete(2), "second": Discrete(4, start=1), "third": Discrete(3)}[agent]
+
+    def state(self):
+        if not self.has_state:
+            raise NotImplementedError
+        return f32(self.time, 1)
+
+    def _observe(self, agents):
+        self.masks = {a: self.rng.permutation(self.action_space(a).n) > 0 for a in agents}
+        seen = {a: spaces.sample(self.observation_space(a), (), self.rng) for a in agents}
+        return seen, {agent: {"action_mask": mask} for agent, mask in self.masks.items()}
+
+    def reset(self, seed=None, options=None):
+        self.rng = self.rng if seed is None else np.random.default_rng(seed)
+        self.time, self.agents = 0, ["first", "second"]
+        return self._observe(self.agents)
+
+    def step(self, actions):
+        assert list(actions) == self.agents
+        assert all(
+            self.masks[a][action - self.action_space(a).start] for a, action in actions.items()
+        )
+        self.time += 1
+        present = self.agents + ["third"] * (self.time == 3)
+        rewards = {agent: self.possible_agents.index(agent) + 1 for agent in self.agents}
+        terminated = {agent: agent == "second" and self.time == 2 for agent in present}
+        truncated = dict.fromkeys(present, self.time == 5)
+        self.agents = [agent for agent in present if not (terminated[agent] or truncated[agent])]
+        seen, infos = self._observe(present)
+        return seen, rewards, terminated, truncated, infos
+
+
 def nested(leaves):
     return st.recursive(
         leaves,

@@ -46,7 +46,11 @@ class Actor:
         steps = agent.executor.host.steps
         if steps < agent.algorithm.warmup_steps and not agent.learner.updates:
             return random_actions(legal, agent.rng)
-        return agent.algorithm.exploration.explore(actions, legal, steps, agent.rng)
+        explore = agent.algorithm.exploration.explore
+        if not self.codec.one_branch_per_agent:
+            return explore(actions, legal, steps, agent.rng)
+        alone = legal.reshape(actions.size, 1, -1)  # Each agent explores by itself.
+        return explore(actions.reshape(-1, 1), alone, steps, agent.rng).reshape(actions.shape)
 
     def follow(self, actions: np.ndarray, step: Step) -> None:
         """Take in what the actions led to."""
@@ -66,7 +70,9 @@ class Actor:
         """Move some episodes on to new observations, and return those as they are stored."""
         self.network_state = self._next_network_state
         if self._preprocess is not None:
-            seen = self._process(rows, seen, take_rows(self.preprocessor_state, rows))
+            seen = self._process(
+                rows, seen, take_rows(self.preprocessor_state, self._state_rows(rows))
+            )
         self.seen = seen if rows is ALL_ROWS else self.codec.replace_rows(self.seen, rows, seen)
         return seen
 
@@ -86,11 +92,20 @@ class Actor:
             self.seen, rows, self._process(rows, checked(first), {})
         )
 
+    def _state_rows(self, rows: Rows) -> Rows:
+        """The rows of preprocessor states for some environments. A team has one for each agent."""
+        if isinstance(rows, slice) or not self.codec.one_branch_per_agent:
+            return rows
+        agents = self.codec.branches.shape[0]
+        return (rows[:, None] * agents + np.arange(agents)).ravel()
+
     def _process(self, rows: Rows, seen: Seen, state: Tree) -> Seen:
         if self._preprocess is None:
             return seen
         observation, state = self._preprocess(state, seen.observation)
-        self.preprocessor_state = replace_rows(self.preprocessor_state, rows, state)
+        self.preprocessor_state = replace_rows(
+            self.preprocessor_state, self._state_rows(rows), state
+        )
         return Seen(observation, seen.mask)
 
     def _settle_dead_ends(self, step: Step) -> tuple[Seen, np.ndarray]:

@@ -1,5 +1,6 @@
 """The agent: an algorithm that was built for an environment, on one backend."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,11 +12,12 @@ from graphrl.agents.imitating import add_demonstrations
 from graphrl.agents.learner import Learner
 from graphrl.agents.own_loop import OwnLoop
 from graphrl.agents.placement import Functions
-from graphrl.envs import EnvSource, spaces_of
-from graphrl.errors import SpecError
+from graphrl.envs import EnvSource, codec_for
+from graphrl.errors import DataError, SpecError
 from graphrl.execution.executor import Executor
-from graphrl.spaces import AnySpace, Discrete
+from graphrl.spaces import AnySpace
 from graphrl.spaces.codec import Codec, Info
+from graphrl.spaces.team_codec import MAX_JOINT_ACTIONS, TeamCodec
 from graphrl.spec_files import SpecSource
 
 
@@ -26,9 +28,13 @@ class Agent:
         self.spec, self.codec, self.seed = spec, codec, spec.run.seed
         self.algorithm = algorithm = spec.clone()
         self.graph = algorithm.build(codec, self.seed)
+        # Before a framework loads, so that a memory that cannot fit is refused at once.
+        algorithm.memory.allocate(
+            algorithm.stored_space, codec.branches, algorithm.n_step > 1, algorithm.window()
+        )
         self.executor = executor = Executor(self.graph, backend)
         executor.function("initialize", on_host=True)()
-        self.learner = Learner(algorithm, executor, codec.branches)
+        self.learner = Learner(algorithm, executor)
         self.rng = seeding.generator(self.seed, "exploration")
 
         self.functions = Functions(executor, algorithm)
@@ -42,6 +48,7 @@ class Agent:
         *,
         observation_space: AnySpace | None = None,
         action_space: AnySpace | None = None,
+        state_space: AnySpace | None = None,
         backend: str = "auto",
         seed: int | None = None,
     ) -> "Agent":
@@ -52,6 +59,7 @@ class Agent:
             env: An environment or its id, to take the spaces from. By default the spec's `run.env`.
             observation_space: With `action_space`, in place of `env`.
             action_space: With `observation_space`, in place of `env`.
+            state_space: With those two, for a team that has a global state.
             backend: "numpy", "torch", "tensorflow", or "auto" for the fastest one installed.
             seed: By default the spec's `run.seed`.
         """
@@ -62,10 +70,12 @@ class Agent:
         if observation_space is None or action_space is None:
             if observation_space is not action_space or (env is None and run.env is None):
                 raise SpecError("give an environment, or both observation_space and action_space")
-            observation_space, action_space = spaces_of(
-                run.env if env is None else env, run.env_options
-            )
-        agent = cls(algorithm, Codec(observation_space, action_space), backend)
+            codec = codec_for(run.env if env is None else env, run.env_options, algorithm.for_teams)
+        elif algorithm.for_teams:
+            codec = TeamCodec(observation_space, action_space, state_space)
+        else:
+            codec = Codec(observation_space, action_space)
+        agent = cls(algorithm, codec, backend)
         if (dqfd := algorithm.imitation()) is not None:
             if dqfd.file is not None:
                 agent.add_demonstrations(demonstrations.load(dqfd.file))
@@ -92,6 +102,12 @@ class Agent:
         """How many updates this agent has made."""
         return self.learner.updates
 
+    @property
+    def parameter_count(self) -> int:
+        """How many weights are trained."""
+        copies = set(self.algorithm.target.variables())
+        return sum(v.size for v in self.graph.variables.values() if v.trainable and v not in copies)
+
     def act(self, observation: Any, explore: bool = True, *, info: Info | None = None) -> Any:
         """A member of the action space. Pass the environment's `info` if it holds an action mask.
 
@@ -100,7 +116,7 @@ class Agent:
         """
         loop = self._loop
         actor = loop.collector(observation, info) if explore else loop.evaluator(observation, info)
-        return self.codec.decode_actions(actor.act())[0]
+        return self.codec.action_for(actor.act(), actor.seen)
 
     def observe(
         self,
@@ -112,11 +128,14 @@ class Agent:
         truncated: Any,
         *,
         info: Info | None = None,
+        states: tuple[Any, Any] | None = None,
     ) -> None:
-        """Store one step. `info` is the one that came with `next_observation`."""
-        self._loop.observe(
-            observation, action, (next_observation, reward, terminated, truncated, info)
-        )
+        """Store one step. `info` is the one that came with `next_observation`.
+
+        For a team all are dicts by agent, and `states` is the global state before and after.
+        """
+        result = next_observation, reward, terminated, truncated, info
+        self._loop.observe(observation, action, result, states)
 
     def reset(self) -> None:
         """Start a new episode, for frame stacks and the like. `observe` does so when one ends."""
@@ -133,23 +152,35 @@ class Agent:
         """Make the updates that the spec's schedule calls for by now; their metrics, if any."""
         return dict(self.learner.metrics) if self.learner.update_if_due() else None
 
-    def q_values(self, observation: Any) -> np.ndarray:
-        """The value of each action [actions]; for composite actions, [branches, most actions]."""
+    def q_values(self, observation: Any) -> Any:
+        """The value of each action [actions].
+
+        For composite actions [branches, most actions], padded with NaN. For a team, by agent.
+        """
         return self._by_action(self._ask("q_values", observation))
 
-    def return_distribution(self, observation: Any) -> tuple[np.ndarray, np.ndarray]:
+    def return_distribution(self, observation: Any) -> tuple[Any, Any]:
         """Possible returns and their probabilities, laid out like `q_values` with one more axis."""
         values, probabilities = np.broadcast_arrays(*self._ask("return_distribution", observation))
         return self._by_action(values), self._by_action(probabilities)
 
-    def _ask(self, name: str, observation: Any) -> Any:
-        actor = self._loop.evaluator(observation, None, peek=True)
-        return self.functions.acting(name, 1)(actor.network_state, actor.seen.observation)[0]
+    def joint_q_values(self, observation: Any, state: Any = None) -> np.ndarray:
+        """A team's value of each joint action, with an axis for each agent."""
+        sizes = self.codec.branches.sizes.tolist()
+        if not self.algorithm.for_teams or math.prod(sizes) > MAX_JOINT_ACTIONS:
+            raise DataError(f"this needs a team with at most {MAX_JOINT_ACTIONS:,} joint actions")
+        if state is None and self.codec.state_space is not None:
+            raise DataError("this team's values depend on the global state; pass state=")
+        actions = np.array(list(np.ndindex(*sizes)))
+        return self._ask("joint_q_values", observation, actions, state=state).reshape(sizes)
 
-    def _by_action(self, batch: np.ndarray) -> np.ndarray:
-        values = np.array(batch[0])
-        values[~self.codec.branches.real] = np.nan
-        return values[0] if isinstance(self.codec.action_space, Discrete) else values
+    def _ask(self, name: str, observation: Any, *more: np.ndarray, state: Any = None) -> Any:
+        actor = self._loop.evaluator(observation, None, peek=True)
+        seen = self.codec.with_state(actor.seen, [state])
+        return self.functions.acting(name, 1)(actor.network_state, seen.observation, *more)[0]
+
+    def _by_action(self, batch: np.ndarray) -> Any:
+        return self.codec.by_action(np.array(batch[0]))
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """Copies of the networks' weights and statistics, by the same paths on every backend."""

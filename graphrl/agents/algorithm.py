@@ -1,11 +1,11 @@
 """The root component of an agent: what all value-based algorithms share."""
 
-from contextlib import AbstractContextManager
-from typing import Annotated, Any, Literal
+import functools
+from typing import Annotated, Any, ClassVar, Literal
 
-import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from graphrl.agents.run import Run
 from graphrl.components import (
     Adam,
     Constant,
@@ -26,56 +26,27 @@ from graphrl.components.layers.containers import keeps_episode_state, split_at_m
 from graphrl.components.memories.records import Batch, Outcome
 from graphrl.components.target_sync import copy_variables
 from graphrl.components.values.base import Metrics
-from graphrl.envs import Environments, EnvSource, open_environments
+from graphrl.components.values.heads import ActionHead
 from graphrl.errors import BuildError, SpecError
 from graphrl.graph import Builder, Component, EntryPoint, Graph, Mode, graph_fn, with_episode_state
 from graphrl.ops import Tensor
-from graphrl.spaces import AnySpace, Branches, MultiDiscrete, tree_space, unbounded
+from graphrl.spaces import AnySpace, Box, Branches, MultiDiscrete, tree_space, unbounded
 from graphrl.spaces.codec import Codec
-from graphrl.spec import Spec
 from graphrl.tree import Tree, map_leaves
 
 ACTING_MODES: tuple[Mode, ...] = ("collect", "evaluate")
-
-
-class Run(Spec, type=None):
-    """Where and for how long a spec trains, unless the caller says otherwise."""
-
-    env: str | None = None
-    """The environment's id."""
-    env_options: dict[str, Any] = {}
-    """Keyword arguments for making it."""
-    num_envs: Annotated[int, Field(gt=0, le=2**16)] = 1
-    """How many copies of it run side by side."""
-    steps: NonNegativeInt = 100_000
-    """Environment steps to train for, summed over the copies."""
-    seed: NonNegativeInt = 0
-    """The seed of everything random."""
-
-    def changed(self, **changes: Any) -> "Run":
-        """These settings with some changed; None leaves one as it is."""
-        fields = self.fields()
-        if self.env is not None and changes.get("env") not in (None, self.env):
-            fields["env_options"] = {}  # They were meant for the other environment.
-        return Run(**fields | {name: value for name, value in changes.items() if value is not None})
-
-    def open(
-        self, env: EnvSource, codec: Codec, count: int | None
-    ) -> AbstractContextManager[Environments]:
-        """The given environment, or `count` copies from an id; by default, this run's."""
-        if env is not None and not isinstance(env, str):
-            return open_environments(env, codec, 1, {})
-        run = self.changed(env=env, num_envs=count)
-        if run.env is None:
-            raise SpecError("there is no environment; set this key or pass one", ("run", "env"))
-        return open_environments(run.env, codec, run.num_envs, run.env_options)
+_SEQUENCE_STEPS = 32
 
 
 class Algorithm(Component, type=None):
     """Learns action values from a replay memory.
 
-    A subclass sets `online` in `assemble`, and defines `q_values` and `loss`.
+    A subclass defines `assemble`, `q_values` and `loss`. What it assembles becomes `self.online`,
+    and a clone of that `self.target`.
     """
+
+    for_teams: ClassVar[bool] = False
+    reads_current_mask: ClassVar[bool] = False
 
     discount: Fraction = 0.99
     """The factor on each later step's reward."""
@@ -87,14 +58,24 @@ class Algorithm(Component, type=None):
     """Applied to the rewards that are learned from. Reported returns stay the environment's."""
     network: list[Layer] | None = None
     """The hidden layers; by default chosen for the observations. The output layer is added."""
+    head: list[Layer] = []
+    """Hidden layers before the output layer. Each dueling stream has its own copy."""
+    dueling: bool = False
+    """Separate streams for the state's value and the actions' advantages."""
+    double: bool = True
+    """The online network chooses the next action and the target network values it."""
     memory: Memory = Replay()
     """Where steps are kept."""
+    sequence_steps: Annotated[int, Field(gt=0, le=10_000)] | None = None
+    """Learn from windows of this many steps. By default 32 if the network is recurrent."""
+    burn_in_steps: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    """Steps before a window that only set up the recurrent state. By default a quarter of it."""
     exploration: Exploration = EpsilonGreedy()
     """How actions are varied while collecting. With noisy layers, the default epsilon is 0."""
     optimizer: Optimizer = Adam(max_grad_norm=10)
     """Trains the online network."""
     batch_size: Size = 32
-    """Samples for each update."""
+    """Steps, or windows of steps, for each update."""
     warmup_steps: NonNegativeInt = 500
     """Steps of uniformly random actions before the first update."""
     update_every_steps: PositiveInt = 4
@@ -118,6 +99,28 @@ class Algorithm(Component, type=None):
         """The initial sigma of the last noisy layer, if there is one."""
         sigmas = [part.sigma for part in self.walk() if isinstance(part, NoisyDense)]
         return sigmas[-1] if sigmas else None
+
+    def window(self) -> tuple[int, int] | None:
+        """The length and burn-in of the windows that are replayed, if any are."""
+        is_recurrent = keeps_episode_state(self.network or [])
+        if not is_recurrent and self.burn_in_steps:
+            raise SpecError("has no effect without a recurrent layer", ("burn_in_steps",))
+        if (length := self.sequence_steps or (_SEQUENCE_STEPS if is_recurrent else None)) is None:
+            return None
+        default = length // 4 if is_recurrent else 0
+        return length, default if self.burn_in_steps is None else self.burn_in_steps
+
+    def output_layers(self, sizes: list[int]) -> ActionHead:
+        """A head with a value for each action of branches of these sizes."""
+        return ActionHead(sizes=sizes, hidden=self.head, dueling=self.dueling, noise=self.noise())
+
+    def observation_steps(self) -> list[Layer]:
+        """The preprocessors, as they apply to the encoded observation."""
+        return self.preprocessors
+
+    def questions(self) -> dict[str, tuple[AnySpace, ...]]:
+        """The methods that users can ask of an observation, with their further arguments."""
+        return {"q_values": (), "return_distribution": ()}
 
     def imitation(self) -> DQfD | None:
         """How demonstrations are learned from, if they are."""
@@ -162,9 +165,10 @@ class Algorithm(Component, type=None):
 
     def build(self, codec: Codec, seed: int) -> Graph:
         """Create the sub-components and variables for these spaces, and all entry points."""
-        if keeps_episode_state(self.reward_preprocessors):
-            raise SpecError("cannot depend on earlier steps", ("reward_preprocessors",))
-        early, late = split_at_memory(self.preprocessors)
+        for name in ("reward_preprocessors", "head"):
+            if keeps_episode_state(getattr(self, name)):
+                raise SpecError('cannot depend on earlier steps, as "network" can', (name,))
+        early, late = split_at_memory(self.observation_steps())
         self.before_memory, self.after_memory = Sequential(layers=early), Sequential(layers=late)
         self.reward_steps = Sequential(layers=self.reward_preprocessors)
         self.target_sync = TargetSync(
@@ -191,24 +195,29 @@ class Algorithm(Component, type=None):
         self.online: Any = self.assemble(network_space, codec.branches).clone()
         self.target: Any = self.online.clone()
         builder.adopt(self, "")
-        mask = unbounded(codec.branches.shape, np.bool_)
+        real: Any = codec.branches.real
+        mask = Box(real, real, dtype=real.dtype)
         for mode in ACTING_MODES:
             add(f"{mode}/act", self.act, self.stored_space, mask, mode=mode)
-        for question in (self.q_values, self.return_distribution):
-            add(
-                question.__name__,
-                lambda x, ask=question: ask(self.after_memory(x)),
-                self.stored_space,
-            )
+        _, states = builder.graph.entry_points["collect/act"].outputs
+        if states and not keeps_episode_state(self.network or []):
+            raise BuildError("a layer has an EpisodeState, but its keeps_episode_state is not True")
+        for name, more in self.questions().items():
+            add(name, functools.partial(self._ask, name), self.stored_space, *more)
         builder.add("update", EntryPoint(self.update, (self._batch_spaces(codec, mask),), "learn"))
         builder.add("initialize", EntryPoint(lambda: copy_variables(self.online, self.target), ()))
         return builder.graph
 
+    def _ask(self, question: str, observation: Tree, *more: Tensor) -> Tree:
+        return getattr(self, question)(self.after_memory(observation), *more)
+
     def _batch_spaces(self, codec: Codec, mask: AnySpace) -> Batch:
         number = unbounded(())
         outcome = Outcome(number, number, self.stored_space, mask)
-        batch = Batch(self.stored_space, MultiDiscrete(codec.branches.sizes), outcome, number)
+        batch = Batch(
+            self.stored_space, MultiDiscrete(codec.branches.sizes), outcome, number, mask=mask
+        )
         if self.imitation() is None:
             return batch
         first = outcome if self.n_step > 1 else None
-        return batch._replace(mask=mask, first_outcome=first, demonstrated=number, margin=number)
+        return batch._replace(first_outcome=first, demonstrated=number, margin=number)

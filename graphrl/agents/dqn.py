@@ -2,25 +2,18 @@
 
 from graphrl import ops
 from graphrl.agents.algorithm import Algorithm
-from graphrl.components import DQfD, Layer, Scalar, Value
+from graphrl.components import DQfD, Scalar, Value
 from graphrl.components.actions import greedy
 from graphrl.components.layers.containers import Features
 from graphrl.components.layers.defaults import default_network
 from graphrl.components.memories.records import Batch, Outcome
 from graphrl.components.optimizers import minimize
 from graphrl.components.values.base import Estimate, Metrics
-from graphrl.components.values.heads import ActionHead
+from graphrl.components.values.heads import QNetwork
 from graphrl.graph import Component, graph_fn, without_gradients
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
 from graphrl.tree import Tree
-
-
-class QNetwork(Component, type=None):
-    """The hidden layers that give features, and the head that gives values from them."""
-
-    network: Features
-    head: Component
 
 
 class DQN(Algorithm):
@@ -28,12 +21,6 @@ class DQN(Algorithm):
 
     value: Value = Scalar()
     """What is learned about an action: its expected return, or the distribution of returns."""
-    double: bool = True
-    """The online network chooses the next action and the target network values it."""
-    dueling: bool = False
-    """Separate streams for the state's value and the actions' advantages."""
-    head: list[Layer] = []
-    """Hidden layers before the output layer. Each dueling stream has its own copy."""
     shared_branch_target: bool = True
     """For composite actions: all branches learn from the mean of their next values."""
     demonstrations: DQfD | None = None
@@ -45,21 +32,19 @@ class DQN(Algorithm):
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         self.averages_branches = self.shared_branch_target and branches.shape[0] > 1
         layers = default_network(space) if self.network is None else self.network
-        sizes = branches.sizes.tolist()
-        output = ActionHead(sizes=sizes, hidden=self.head, dueling=self.dueling, noise=self.noise())
-        network = Features(layers=layers)
-        return QNetwork(network=network, head=self.value.make_head(output))
+        head = self.value.make_head(self.output_layers(branches.sizes.tolist()))
+        return QNetwork(network=Features(layers=layers), head=head)
 
     def q_values(self, observation: Tree) -> Tensor:
-        return self.value.estimate(self.online.head, self.online.network(observation)).q
+        return self.value.estimate(self.online.head, self.online.features(observation)).q
 
     def return_distribution(self, observation: Tree) -> tuple[Tensor, Tensor]:
-        return self.value.distribution(self.online.head, self.online.network(observation))
+        return self.value.distribution(self.online.head, self.online.features(observation))
 
     def td_loss(self, chosen: Estimate, outcome: Outcome) -> tuple[Tensor, Tensor]:
         """The loss [B, K] and priority signals against the target that an outcome gives."""
         with without_gradients():
-            features = self.target.network(outcome.observation)
+            features = self.target.features(outcome.observation)
             following = self.value.bootstrap(self.target.head, features, chosen)
             if self.double:
                 ranking = self.q_values(outcome.observation)
@@ -73,26 +58,23 @@ class DQN(Algorithm):
 
     @graph_fn
     def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
-        def average(losses: Tensor) -> Tensor:
-            return ops.mean(losses if batch.weight is None else losses * batch.weight[:, None])
-
-        head, features = self.online.head, self.online.network(batch.observation)
+        head, features = self.online.head, self.online.features(batch.observation)
         predicted = self.value.predict(head, features)
         chosen = predicted.at(batch.action)
         losses, signals = self.td_loss(chosen, batch.first_outcome or batch.outcome)
-        loss = average(losses)
-        metrics = {"mean_q": ops.mean(ops.stop_gradient(chosen.q)), self.value.loss_name: loss}
+        loss = batch.weighted_mean(losses)
+        metrics = {"mean_q": batch.mean(ops.stop_gradient(chosen.q)), self.value.loss_name: loss}
         if (dqfd := self.demonstrations) is not None:
             if batch.first_outcome is not None:
-                metrics["n_step_loss"] = average(self.td_loss(chosen, batch.outcome)[0])
+                metrics["n_step_loss"] = batch.weighted_mean(self.td_loss(chosen, batch.outcome)[0])
                 loss = loss + dqfd.n_step_weight * metrics["n_step_loss"]
-            metrics["margin_loss"] = average(dqfd.margin_loss(predicted.q, batch))
+            metrics["margin_loss"] = batch.weighted_mean(dqfd.margin_loss(predicted.q, batch))
             loss = loss + dqfd.margin_weight * metrics["margin_loss"]
             loss = loss + dqfd.l2_weight * dqfd.l2_loss(self.online)
             bonus = dqfd.priority_bonus * batch.demonstrated[:, None]
             signals = ops.concat([signals, bonus])
         metrics["loss"] = loss
-        if own := self.value.own_loss(head, features, chosen, batch.action, batch.weight):
+        if own := self.value.own_loss(head, features, chosen, batch):
             loss, metrics = loss + own[0], metrics | own[1]
         return loss, (metrics, signals)
 

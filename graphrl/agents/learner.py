@@ -1,15 +1,17 @@
 """The learning half of an agent: the memory, and when and how updates are run."""
 
+import functools
 import math
+from typing import Any
 
 import numpy as np
 
 from graphrl import seeding, spaces
 from graphrl.agents.algorithm import Algorithm
 from graphrl.components.memories.records import Batch
+from graphrl.components.memories.sequences import Sequences, as_rows, window_priorities
 from graphrl.errors import DataError, DivergenceError
 from graphrl.execution.executor import Executor
-from graphrl.spaces import Branches
 
 MAX_CALL_BYTES = 2**24
 """A round of updates is split into several calls if its observations are larger than this."""
@@ -18,9 +20,9 @@ MAX_CALL_BYTES = 2**24
 class Learner:
     """Draws batches from the memory and hands them to the executor, a whole round at a time."""
 
-    def __init__(self, algorithm: Algorithm, executor: Executor, branches: Branches) -> None:
+    def __init__(self, algorithm: Algorithm, executor: Executor) -> None:
         self.algorithm, self.executor, self.memory = algorithm, executor, algorithm.memory
-        self.memory.allocate(algorithm.stored_space, branches, linked=algorithm.n_step > 1)
+        window = algorithm.window()
         self.rng = seeding.generator(executor.graph.seed, "memory")
         self.updates = self.rounds = 0
         self.metrics: dict[str, float] = {}
@@ -31,6 +33,7 @@ class Learner:
         self._round = executor.function("update", repeated=True)
         leaves = spaces.leaves(algorithm.stored_space).values()
         size = sum(math.prod(x.shape or ()) * spaces.graph_dtype(x).itemsize for x in leaves)
+        size *= sum(window) if window else 1
         self._updates_per_call = max(1, MAX_CALL_BYTES // (2 * size * algorithm.batch_size))
 
     def rounds_by_now(self) -> int:
@@ -61,7 +64,10 @@ class Learner:
         slots, weights = self.memory.draw(shape, self.executor.host.steps, self.rng)
         before = self.executor.snapshot()
         function = self._update if count == 1 else self._round
-        metrics, signals = function(self.read(slots, weights))
+        ring, real = self.memory.steps, None
+        if isinstance(ring, Sequences):
+            slots, real = ring.windows(slots)
+        metrics, signals = function(self.read(slots, weights, real))
         last = {name: float(x if count == 1 else x[-1]) for name, x in metrics.items()}
         if not math.isfinite(sum(last.values())):
             self.executor.restore(before)
@@ -72,21 +78,35 @@ class Learner:
                 "lower the learning rate, set max_grad_norm, or scale observations and rewards"
             )
         if weights is not None:
-            self.memory.update_priorities(slots, np.abs(signals).sum(-1))
+            errors = np.abs(signals).sum(-1)
+            self.memory.update_priorities(
+                slots, errors if real is None else window_priorities(errors, real)
+            )
         self.updates += count
         self.metrics = last
 
-    def read(self, slots: np.ndarray, weights: np.ndarray | None = None) -> Batch:
-        """The samples in some slots of the memory."""
-        ring, n_step, discount = self.memory.steps, self.algorithm.n_step, self.algorithm.discount
-        outcome = ring.outcome(slots, n_step, discount)
-        batch = Batch(ring.observations(slots), ring.action.take(slots, 0), outcome, weights)
+    def read(self, slots: np.ndarray, weights: Any = None, real: np.ndarray | None = None) -> Batch:
+        """The samples in some slots of the memory; with `real`, in the slots of windows."""
+        algorithm, ring, share = self.algorithm, self.memory.steps, None
+        if real is not None and isinstance(ring, Sequences):
+            observation = ring.history(slots, algorithm.n_step)
+            outcome = functools.partial(ring.outcome_in, observation, slots)
+            # A window is drawn in proportion to its length, so each of its steps counts for less.
+            share = as_rows(real / real.mean(-2, keepdims=True)).astype(np.float32)
+            slots, weights = (
+                as_rows(slots),
+                weights if weights is None else np.tile(weights, ring.length),
+            )
+        else:
+            observation, outcome = ring.observations(slots), functools.partial(ring.outcome, slots)
+        mask = ring.masks(slots) if self._imitates or algorithm.reads_current_mask else None
+        ahead = outcome(algorithm.n_step, algorithm.discount)
+        batch = Batch(observation, ring.action.take(slots, 0), ahead, weights, share, mask)
         if not self._imitates:
             return batch
         margins = self.margins if ring.permanent else np.zeros(1, np.float32)
         return batch._replace(
-            mask=None if ring.mask is None else ring.mask.take(slots, 0),
-            first_outcome=ring.outcome(slots, 1, discount) if n_step > 1 else None,
+            first_outcome=outcome(1, algorithm.discount) if algorithm.n_step > 1 else None,
             demonstrated=(slots < ring.permanent).astype(np.float32),
             margin=margins.take(slots, mode="clip"),
         )

@@ -21,7 +21,7 @@ class OwnLoop:
         self.agent, self.codec = agent, agent.codec
         self._collector: Actor | None = None
         self._evaluator: Actor | None = None
-        self._latest: list[bytes] = []
+        self._latest = Seen(None, None)
         self._masks_come_in_info = False
 
     def reset(self) -> None:
@@ -31,9 +31,8 @@ class OwnLoop:
     def collector(self, observation: Any, info: Info | None) -> Actor:
         """The collecting actor, at this observation. An unexpected one starts an episode."""
         seen = self.codec.encode([observation], [info or {}])
-        content = _content(seen)
-        if self._collector is None or content != self._latest:
-            self._collector, self._latest = Actor(self.agent, "collect", seen), content
+        if self._collector is None or not self.codec.is_same(self._latest, seen):
+            self._collector, self._latest = Actor(self.agent, "collect", seen), seen
         elif info and seen.mask is not None:
             self._collector.seen = Seen(self._collector.seen.observation, checked(seen).mask)
         self._masks_come_in_info |= self.codec.has_mask(info)
@@ -53,21 +52,24 @@ class OwnLoop:
             self._evaluator = actor
         return actor
 
-    def observe(self, observation: Any, action: Any, result: tuple[Any, ...]) -> None:
+    def observe(self, observation: Any, action: Any, result: tuple[Any, ...], states: Any) -> None:
         """Store a step. `result` is what `env.step` returned, but its info may be None."""
-        actions, step = (
-            self.codec.encode_actions([action]),
-            self.codec.encode_step([(*result[:4], result[4] or {})]),
-        )
-        if result[4] is None and self._masks_come_in_info and not step.terminated[0]:
-            raise DataError(
-                "action masks come in the info, so observe needs the next one: info=info"
-            )
+        *outcome, info = result
+        if states is None and self.codec.state_space is not None:
+            raise DataError("this team trains on a global state; pass states=(state, next_state)")
+        state, next_state = (None, None) if states is None else states
+        actions = self.codec.encode_actions([action])
+        step = self.codec.encode_step([(*outcome, info or {})])
+        if states is not None:
+            step = step._replace(following=self.codec.with_state(step.following, [next_state]))
+        if info is None and self._masks_come_in_info and not step.terminated[0]:
+            raise DataError("action masks come in the info, so observe needs it too: info=info")
         actor = self._collector
         if actor is None or not _shares_arrays(observation, result[0]):
             actor = self.collector(observation, None)
+        actor.seen = self.codec.with_state(actor.seen, [state])
         actor.follow(actions, step)
-        self._latest = _content(step.following)
+        self._latest = step.following
         if step.ended:
             self.reset()
 
@@ -78,7 +80,3 @@ def _shares_arrays(observation: Any, following: Any) -> bool:
         return observation is following
     arrays = {id(x) for x in tree.leaves(observation) if isinstance(x, np.ndarray)}
     return any(id(x) in arrays for x in tree.leaves(following))
-
-
-def _content(seen: Seen) -> list[bytes]:
-    return list(map(np.ndarray.tobytes, tree.leaves(seen.observation)))

@@ -9,6 +9,7 @@ from graphrl.components.layers.convolution import Conv2d, Pool2d
 from graphrl.components.layers.dense import Dense, Embedding, LayerNorm, NoisyDense
 from graphrl.components.layers.encoding import Concatenate, Image
 from graphrl.components.layers.initializers import initializer
+from graphrl.components.layers.recurrent import GRU, LSTM
 from graphrl.components.losses import Huber, Loss, Squared
 from graphrl.components.memories.replay import Memory, Prioritized, Replay
 from graphrl.components.optimizers import SGD, Adam, Optimizer, RMSProp
@@ -26,7 +27,9 @@ from graphrl.components.values.quantiles import IQN, QR
 __all__ = [
     "C51",
     "FQF",
+    "GRU",
     "IQN",
+    "LSTM",
     "QR",
     "SGD",
     "Activation",

@@ -5,12 +5,14 @@ from pydantic import PositiveInt
 from graphrl import ops
 from graphrl.components.fields import PositiveFraction
 from graphrl.graph import Component, Counter, Variable, graph_fn
+from graphrl.graph.variable import pack_of
 
 
 def _pairs(online: Component, target: Component) -> list[tuple[Variable, Variable]]:
-    """The parameters, then the statistics, which a target must follow too."""
-    others = zip(online.variables(), target.variables(), strict=True)
-    return [(online.parameters(), target.parameters()), *(p for p in others if not p[0].trainable)]
+    """Each unit of storage with its counterpart. Statistics are among them, beside the weights."""
+    twins = dict(zip(online.variables(), target.variables(), strict=True))
+    stored = dict.fromkeys(variable.pack or variable for variable in twins)
+    return [(v, pack_of([twins[m] for m in v.members]) if v.members else twins[v]) for v in stored]
 
 
 def copy_variables(online: Component, target: Component) -> None:

@@ -1,6 +1,10 @@
 """Environments of every supported kind, behind one batched interface."""
 
-from graphrl.envs.adapters import Environments
-from graphrl.envs.making import EnvSource, open_environments, spaces_of
+import gymnasium
 
-__all__ = ["EnvSource", "Environments", "open_environments", "spaces_of"]
+from graphrl.envs.adapters import Environments
+from graphrl.envs.making import EnvSource, codec_for, open_environments
+
+gymnasium.register("graphrl/Recall-v0", "graphrl.envs.recall:Recall")
+
+__all__ = ["EnvSource", "Environments", "codec_for", "open_environments"]

@@ -7,15 +7,17 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from graphrl.envs import teams
 from graphrl.envs.adapters import Environments, EnvList, Vectorized
 from graphrl.envs.atari import make_atari
-from graphrl.errors import NotInstalledError, SpecError, import_extra, install_hint
+from graphrl.errors import BuildError, NotInstalledError, SpecError, import_extra, install_hint
 from graphrl.spaces import AnySpace
 from graphrl.spaces.codec import Codec
+from graphrl.spaces.team_codec import TeamCodec
 from graphrl.spec import unknown
 
 EnvSource = Any
-"""An id such as "CartPole-v1", a Gymnasium `Env` or a `VectorEnv`."""
+"""An id, an `Env`, a `VectorEnv`, a `ParallelEnv`, or a list of copies."""
 
 
 def _registered_id(name: str) -> str:
@@ -28,43 +30,71 @@ def _registered_id(name: str) -> str:
     return next((known for known in gymnasium.registry if known.lower() == name.lower()), name)
 
 
-def _make(name: str, count: int, options: Mapping[str, Any], stack: ExitStack) -> list[Any]:
+def _make_single(name: str, count: int, options: Mapping[str, Any]) -> Iterator[Any]:
     name = _registered_id(name)
     try:
         if name.startswith("ALE/"):
-            return [stack.enter_context(closing(make_atari(name, count, options)))]
-        return [stack.enter_context(closing(gymnasium.make(name, **options))) for _ in range(count)]
+            yield make_atari(name, count, options)
+        else:
+            yield from (gymnasium.make(name, **options) for _ in range(count))
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-        hint = (
-            f"Box2D; {install_hint('box2d')}" if "box2d" in str(error).lower() else f"more: {error}"
-        )
+        is_box2d = "box2d" in str(error).lower()
+        hint = f"Box2D; {install_hint('box2d')}" if is_box2d else f"more: {error}"
         raise NotInstalledError(f"{name} needs {hint}") from error
-    except gymnasium.error.DeprecatedEnv as error:
-        raise SpecError(str(error)) from error
     except gymnasium.error.Error as error:
+        if name in gymnasium.registry or isinstance(error, gymnasium.error.DeprecatedEnv):
+            raise SpecError(str(error)) from error
         problem = unknown("environment", name, gymnasium.registry).partition("; choose")[0]
-        advice = "If a package provides it, install that and import it first (in the CLI: --import)"
-        raise SpecError(
-            f"{problem.rstrip('.?')}. {advice}." if name not in gymnasium.registry else str(error)
-        ) from error
-    except TypeError as error:
-        if not options:
-            raise
-        raise SpecError(str(error).partition(" was raised")[0], ("run", "env_options")) from error
+        advice = "if a package provides it, install that and import it first, as with --import"
+        raise SpecError(f"{problem} ({advice})") from error
+
+
+def _environments(
+    source: EnvSource, count: int, options: Mapping[str, Any], for_team: bool, stack: ExitStack
+) -> list[Any]:
+    """The environments that a source stands for. The stack closes those that are made here."""
+    if not isinstance(source, str):
+        envs = list(source) if isinstance(source, list) else [source]
+        is_team = teams.is_team(envs[0])
+    else:
+        is_team = for_team or source.lower().partition("/")[0] in teams.NAMESPACES
+    if is_team != for_team:
+        fitting = "vdn, qmix, qtran or had3qn" if is_team else "dqn"
+        raise BuildError(f"{source} is for {'a team' if is_team else 'one agent'}; use {fitting}")
+    if isinstance(source, str):
+        copies = (teams.make_team(source, options) for _ in range(count))
+        try:
+            made = copies if is_team else _make_single(source, count, options)
+            envs = [stack.enter_context(closing(env)) for env in made]
+        except TypeError as error:
+            if not options:
+                raise
+            problem = str(error).partition(" was raised")[0]
+            raise SpecError(problem, ("run", "env_options")) from error
+    if type(envs[0]) is SyncVectorEnv:
+        # Stepping them directly is faster, and in same-step mode saves the last observation of an
+        # environment that reuses its array, which SyncVectorEnv does not copy.
+        return list(envs[0].envs)
+    return [teams.as_parallel(env) for env in envs] if is_team else envs
 
 
 def _spaces(env: Any) -> tuple[AnySpace, AnySpace]:
     if isinstance(env, VectorEnv):
         return env.single_observation_space, env.single_action_space
+    if teams.is_team(env):
+        return teams.team_spaces(env)
     if not hasattr(env, "observation_space"):
         raise TypeError(f"expected an environment or its id, got {env!r:.60}")
     return env.observation_space, env.action_space
 
 
-def spaces_of(source: EnvSource, options: Mapping[str, Any]) -> tuple[AnySpace, AnySpace]:
-    """The observation and action space of one environment."""
+def codec_for(source: EnvSource, options: Mapping[str, Any], for_team: bool) -> Codec:
+    """The codec for an environment's spaces."""
     with ExitStack() as stack:
-        return _spaces(_make(source, 1, options, stack)[0] if isinstance(source, str) else source)
+        env = _environments(source, 1, options, for_team, stack)[0]
+        return (
+            TeamCodec(*_spaces(env), teams.state_space(env)) if for_team else Codec(*_spaces(env))
+        )
 
 
 @contextmanager
@@ -72,11 +102,11 @@ def open_environments(
     source: EnvSource, codec: Codec, count: int, options: Mapping[str, Any]
 ) -> Iterator[Environments]:
     """Yield environments for an agent. An id makes `count` of them, which are closed afterwards."""
+    for_team = isinstance(codec, TeamCodec)
     with ExitStack() as stack:
-        envs = _make(source, count, options, stack) if isinstance(source, str) else [source]
-        codec.check_same(*_spaces(envs[0]))
-        if type(envs[0]) is SyncVectorEnv:
-            # Stepping them directly is faster, and in same-step mode saves the last observation
-            # of an environment that reuses its array, which SyncVectorEnv does not copy.
-            envs = list(envs[0].envs)
+        envs = _environments(source, count, options, for_team, stack)
+        for env in envs:
+            codec.check_same(*_spaces(env))
+        if for_team:
+            envs = [teams.TeamEnv(env, with_state=codec.state_space is not None) for env in envs]
         yield Vectorized(envs[0], codec) if isinstance(envs[0], VectorEnv) else EnvList(envs, codec)

@@ -2,17 +2,17 @@
 
 from graphrl.graph.builder import Builder
 from graphrl.graph.component import Component, graph_fn
+from graphrl.graph.episodes import EpisodeState, with_episode_state
 from graphrl.graph.frame import (
     Mode,
     building,
     mode,
     space_of,
-    with_episode_state,
     without_gradients,
 )
 from graphrl.graph.gradients import gradients
 from graphrl.graph.graph import EntryPoint, Graph
-from graphrl.graph.variable import Counter, EpisodeState, Pack, Variable
+from graphrl.graph.variable import Counter, Pack, Variable
 
 __all__ = [
     "Builder",

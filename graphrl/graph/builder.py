@@ -12,8 +12,9 @@ from graphrl import seeding, spaces, tree
 from graphrl.errors import BuildError
 from graphrl.graph.component import Component
 from graphrl.graph.dry_run import DryRun
+from graphrl.graph.episodes import EpisodeState
 from graphrl.graph.graph import EntryPoint, Graph
-from graphrl.graph.variable import Counter, EpisodeState, Pack, Variable
+from graphrl.graph.variable import Counter, Pack, Variable
 from graphrl.spaces import Ranked
 from graphrl.tree import Tree
 

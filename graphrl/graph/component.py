@@ -16,7 +16,7 @@ from typing import (
 
 from graphrl import ops, tree
 from graphrl.errors import BuildError
-from graphrl.graph.variable import Pack, Variable
+from graphrl.graph.variable import Pack, Variable, pack_of
 from graphrl.spec import Spec
 from graphrl.tree import Tree
 
@@ -62,12 +62,7 @@ class Component(Spec, type=None):
             members = [variable for variable in self.variables() if variable.trainable]
             if not members:
                 raise BuildError(f"{type(self).__name__} has no trainable variables")
-            pack = members[0].pack
-            if pack is None or pack.members != members:
-                if taken := [variable.path for variable in members if variable.pack]:
-                    raise BuildError(f"{taken[0]} is already among another component's parameters")
-                pack = ops.active.get().builder.pack(members)
-            vars(self)["__pack"] = pack
+            vars(self)["__pack"] = pack_of(members)
         return cast(Pack, vars(self)["__pack"])
 
 

@@ -6,6 +6,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from graphrl import ops, seeding
+from graphrl.graph.episodes import Episodes
 from graphrl.graph.variable import Variable
 from graphrl.ops import Host, Primitives, Shape, Tensor
 from graphrl.tree import Tree
@@ -29,8 +30,7 @@ class Frame(ops.Context):
         self.builder = None
         self.untracked: Values | None = None
         """While a gradient is recorded, the plain values of the variables that it is taken by."""
-        self.episode_state: dict[str, Tensor] = {}
-        self.next_episode_state: dict[str, Tensor] = {}
+        self.episodes: Episodes | None = None
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call `function` with this frame active."""
@@ -84,19 +84,6 @@ def building() -> bool:
 def space_of(value: Tree) -> Any:
     """While building, the space of a value, without its batch and time ranks."""
     return ops.active.get().builder.space_of(value)
-
-
-def with_episode_state(
-    state: dict[str, Tensor], function: Callable[..., Tree], *arguments: Any
-) -> tuple[Tree, dict[str, Tensor]]:
-    """Call `function` from an episode state, which may be empty. Returns the new one too."""
-    frame = ops.active.get()
-    outer = frame.episode_state, frame.next_episode_state
-    frame.episode_state, frame.next_episode_state = state, {}
-    try:
-        return function(*arguments), frame.next_episode_state
-    finally:
-        frame.episode_state, frame.next_episode_state = outer
 
 
 class without_gradients:

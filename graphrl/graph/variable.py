@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from graphrl import ops
+from graphrl.errors import BuildError
 from graphrl.ops import Tensor
 
 Initializer = Callable[[tuple[int, ...], np.random.Generator], np.ndarray]
@@ -66,6 +67,16 @@ class Pack(Variable):
             member.pack = self
 
 
+def pack_of(members: list[Variable]) -> Pack:
+    """The pack of exactly these variables. The first request must come while the graph is built."""
+    pack = members[0].pack
+    if pack is not None and pack.members == members:
+        return pack
+    if taken := [variable.path for variable in members if variable.pack]:
+        raise BuildError(f"{taken[0]} is already among another component's parameters")
+    return _current().builder.pack(members)
+
+
 class Counter:
     """A count that is kept on the host, so that a backend spends no operations on it."""
 
@@ -84,20 +95,3 @@ class Counter:
     def read(self, function: Callable[[int], float]) -> Tensor:
         """A Python function of the count, as a scalar."""
         return ops.feed(lambda host: function(host.counts.get(self.path, 0)))
-
-
-class EpisodeState:
-    """A tensor that each environment has its own of, and that is zero when an episode starts."""
-
-    def __init__(self, shape: Sequence[int], dtype: str = "float32") -> None:
-        self.shape, self.dtype = tuple(shape), dtype
-        self.path = ""
-
-    def read(self, batch_size: int) -> Tensor:
-        """The state, with a row for each environment."""
-        value = _current().episode_state.get(self.path)
-        return ops.zeros((batch_size, *self.shape), self.dtype) if value is None else value
-
-    def write(self, value: Tensor) -> None:
-        """Set the state for the next step."""
-        _current().next_episode_state[self.path] = value

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Dict
+from gymnasium.spaces import Dict, Discrete
 
 from graphrl import tree
 from graphrl.errors import DataError
@@ -47,6 +47,9 @@ class Step(NamedTuple):
 class Codec:
     """Encodes what one kind of environment gives, and decodes actions for it."""
 
+    one_branch_per_agent = False
+    state_space: AnySpace | None = None
+
     def __init__(self, observation_space: AnySpace, action_space: AnySpace) -> None:
         space_tree(observation_space)
         self.observation_space, self.action_space = observation_space, action_space
@@ -59,7 +62,6 @@ class Codec:
             self._mask_reader = Reader(Dict({MASK_KEY: observation_space[MASK_KEY]}), "observation")
         self._reader = Reader(self.input_space, "observation")
         self.encode_rewards = Reader(unbounded(()), "reward")
-        self.encode_actions, self.decode_actions = self.branches.encode, self.branches.decode
 
     def encode(self, observations: Any, infos: Sequence[Info]) -> Seen:
         """Encode a list or batch of observations, with one info for each."""
@@ -86,6 +88,35 @@ class Codec:
         following = self.encode(list(observations), infos)
         return Step(
             ALL_ROWS, following, self.encode_rewards(rewards), np.array(terminated, bool), ended
+        )
+
+    def encode_actions(self, actions: Any) -> np.ndarray:
+        """Indices [B, K] for a list or batch of actions."""
+        return self.branches.encode(actions)
+
+    def decode_actions(self, indices: np.ndarray) -> list[Any]:
+        """An action for each row of indices [B, K]."""
+        return self.branches.decode(indices)
+
+    def action_for(self, indices: np.ndarray, seen: Seen) -> Any:
+        """The action that a single environment is to take, having shown `seen`."""
+        return self.branches.decode(indices)[0]
+
+    def by_action(self, values: np.ndarray) -> Any:
+        """Values [K, A, ...] as users get them: NaN for padding, and no axis for a lone branch."""
+        values[~self.branches.real] = np.nan
+        return values[0] if isinstance(self.action_space, Discrete) else values
+
+    def with_state(self, seen: Seen, states: list[Any]) -> Seen:
+        """`seen` with these global states, which only teams have."""
+        return seen
+
+    def is_same(self, latest: Seen, seen: Seen) -> bool:
+        """Whether two encodings show the same observation."""
+        if isinstance(seen.observation, np.ndarray):
+            return seen.observation.tobytes() == latest.observation.tobytes()
+        return all(
+            tree.leaves(tree.map_leaves(np.array_equal, latest.observation, seen.observation))
         )
 
     def has_mask(self, info: Info | None) -> bool:

@@ -41,10 +41,19 @@ options = st.fixed_dictionaries(
         "preprocessors": st.sampled_from(
             [[], [{"type": "standardize"}], [{"type": "frame_stack", "frames": 2}]]
         ),
-        "network": st.sampled_from([None, dense(8), dense(8, kind="noisy_dense")]),
+        "network": st.sampled_from(
+            [
+                None,
+                dense(8),
+                dense(8, kind="noisy_dense"),
+                [{"type": "gru", "units": 4}],
+                [{"type": "lstm", "units": 4}],
+            ]
+        ),
         "head": st.sampled_from([[], dense(4)]),
         "memory": st.sampled_from([{"type": "replay"}, {"type": "prioritized"}]),
         "demonstrations": st.sampled_from([None, {"pretrain_updates": 1}]),
+        "sequence_steps": st.sampled_from([None, 4]),
         "double": st.booleans(),
         "dueling": st.booleans(),
         "shared_branch_target": st.booleans(),

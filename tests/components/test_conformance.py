@@ -12,7 +12,7 @@ from graphrl.execution.backend import installed_backends
 from graphrl.spaces import Box, Dict, Discrete, MultiDiscrete, Ranked, Tuple, unbounded
 from graphrl.spec import registered
 from graphrl.testing import ComponentTest
-from tests.helpers import assert_same_weights, dense, floats, make_agent
+from tests.helpers import Crowd, assert_same_weights, dense, floats, make_agent
 
 BYTES = Box(0, 255, (9, 8, 3), np.uint8)
 MIXED = Dict(box=floats(2, 3), more=Tuple([Discrete(3, start=-1), MultiDiscrete([2, 3])]))
@@ -45,6 +45,8 @@ LAYERS = {
     "sequential": ({"layers": ACTIVATIONS}, MIXED),
     "standardize": ({}, MIXED),
     "transpose": ({"axes": [1, 0]}, MIXED),
+    "gru": ({"units": 3}, Ranked(floats(4), time=True)),
+    "lstm": ({"units": 3}, Ranked(floats(4), time=True)),
     "huber": ({"kappa": 0.5}, floats(3)),
     "squared": ({}, floats(3)),
 }
@@ -65,12 +67,13 @@ IN_AGENTS = {
     "prioritized": {"memory": {"type": "prioritized"}},
     "replay": {"memory": {"type": "replay", "capacity": 50}},
 }
+TEAMS = {"vdn": {}, "qmix": {}, "qtran": {"variant": "alt"}, "had3qn": {}}
 OTHERS = {"dqfd", "target_sync"}
 
 
 def test_every_component_is_covered():
     built_in = {kind.type_name for kind in registered() if kind.__module__.startswith("graphrl.")}
-    assert built_in == {*LAYERS, *SCHEDULES, *OPTIMIZERS, *VALUES, *IN_AGENTS, *OTHERS}
+    assert built_in == {*LAYERS, *SCHEDULES, *OPTIMIZERS, *VALUES, *IN_AGENTS, *TEAMS, *OTHERS}
 
 
 def test_every_field_has_a_description():
@@ -138,7 +141,7 @@ class ValueLoss(Component, type=None):
                 action
             )
         reward = ops.stop_gradient(reward)
-        own = self.value.own_loss(self.head, features, chosen, action, None)
+        own = self.value.own_loss(self.head, features, chosen, Batch(None, action, None))
         return (
             self.value.loss(chosen, following, reward, ops.abs(reward)),
             own,
@@ -166,12 +169,18 @@ def test_dqfd():
     ).assert_backends_agree()
 
 
-@pytest.mark.parametrize("name", IN_AGENTS)
+@pytest.mark.parametrize("name", IN_AGENTS | TEAMS)
 def test_in_an_agent(name):
+    env = Crowd() if name in TEAMS else "CartPole-v1"
+    # Adam would blow rounding errors up wherever a gradient is zero but for them.
+    fields = (
+        {"type": name, "optimizer": {"type": "sgd"}} | TEAMS[name]
+        if name in TEAMS
+        else IN_AGENTS[name]
+    )
     agents = [
-        make_agent("CartPole-v1", backend, warmup_steps=40, **IN_AGENTS[name])
-        for backend in installed_backends()
+        make_agent(env, backend, warmup_steps=40, **fields) for backend in installed_backends()
     ]
     for agent in agents:
-        graphrl.train(agent, steps=80)
+        graphrl.train(agent, env, 80)
         assert_same_weights(agents[0], agent, 1e-4)

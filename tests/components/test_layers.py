@@ -139,11 +139,7 @@ def test_an_ambiguous_image_gets_a_message_with_the_way_out():
 
 def test_default_networks():
     def size(space):
-        return (
-            make_agent((space, Discrete(6)), memory={"capacity": 9})
-            .algorithm.online.parameters()
-            .size
-        )
+        return make_agent((space, Discrete(6)), memory={"capacity": 9}).parameter_count
 
     assert size(Box(0, 255, (4, 84, 84), np.uint8)) == 1_687_206  # The network of Mnih et al. 2015.
     assert size(floats(4)) == 5 * 64 + 65 * 64 + 65 * 6

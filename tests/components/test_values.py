@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from graphrl import ops
 from graphrl.components import FQF, QR, Adam
+from graphrl.components.memories.records import Batch
 from graphrl.components.values.base import Estimate
 from graphrl.components.values.categorical import project
 from graphrl.components.values.fqf import fraction_slopes
@@ -173,7 +174,9 @@ def fraction_test(backend, power, fractions, trains=False, **fields):
 
         def loss():
             chosen = fqf.predict(Power(power), features).at(action)
-            return fqf.own_loss(Power(power), features, chosen, action, None)[0], chosen
+            return fqf.own_loss(Power(power), features, chosen, Batch(None, action, None))[
+                0
+            ], chosen
 
         return fqf.fraction_optimizer.minimize(loss, fqf.proposal)[1] if trains else loss()[0]
 

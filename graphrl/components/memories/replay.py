@@ -7,6 +7,7 @@ import psutil
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from graphrl.components.memories.frames import observation_bytes
+from graphrl.components.memories.sequences import Sequences
 from graphrl.components.memories.sum_tree import SumTree
 from graphrl.components.memories.transitions import Transitions
 from graphrl.components.schedules import FractionSchedule, Linear
@@ -15,6 +16,8 @@ from graphrl.graph import Component
 from graphrl.spaces import AnySpace, Branches
 
 _BOOKKEEPING_BYTES = 32
+
+Window = tuple[int, int] | None
 
 
 @functools.lru_cache(8)
@@ -30,8 +33,13 @@ class Memory(Component, type=None):
     capacity: PositiveInt = 100_000
     """How many steps are kept."""
 
-    def allocate(self, space: AnySpace, branches: Branches, linked: bool) -> None:
-        """Make room for steps with observations from `space`; `linked` allows n-step outcomes."""
+    def allocate(
+        self, space: AnySpace, branches: Branches, linked: bool, window: Window = None
+    ) -> None:
+        """Make room for steps with observations from `space`; `linked` allows n-step outcomes.
+
+        With a `window`, as (length, burn-in), the steps can be read as sequences.
+        """
         needed = self.capacity * (
             observation_bytes(space) + 8 * branches.shape[0] + _BOOKKEEPING_BYTES
         )
@@ -40,7 +48,11 @@ class Memory(Component, type=None):
                 f"memory.capacity: {self.capacity:,} steps need {needed / 1e9:,.1f} GB, "
                 f"but this machine has {present / 1e9:,.1f} GB"
             )
-        self.steps = Transitions(self.capacity, space, branches, linked)
+        self.steps = (
+            Sequences(self.capacity, space, branches, *window)
+            if window
+            else Transitions(self.capacity, space, branches, linked)
+        )
 
     def draw(
         self, shape: tuple[int, ...], steps: int, rng: np.random.Generator
@@ -74,8 +86,10 @@ class Prioritized(Memory):
     epsilon: PositiveFloat = 1e-6
     """Added to each priority, so that every step can be drawn."""
 
-    def allocate(self, space: AnySpace, branches: Branches, linked: bool) -> None:
-        super().allocate(space, branches, linked)
+    def allocate(
+        self, space: AnySpace, branches: Branches, linked: bool, window: Window = None
+    ) -> None:
+        super().allocate(space, branches, linked, window)
         self.tree = SumTree(self.capacity)
         self.largest_mass, self.entered = 1.0, 0
         self._lightest, self._least_mass = 0, np.inf

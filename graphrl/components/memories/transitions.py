@@ -15,6 +15,8 @@ NO_STEP = -1
 
 
 def _take(columns: Tree, slots: np.ndarray) -> Tree:
+    if isinstance(columns, np.ndarray):
+        return columns.take(slots, 0)
     return tree.map_leaves(lambda column: column.take(slots, 0), columns)
 
 
@@ -32,7 +34,7 @@ class Transitions:
         self.action = np.zeros((capacity, branches.shape[0]), np.int64)
         self.reward = np.zeros(capacity, np.float32)
         self.terminated = np.zeros(capacity, bool)
-        self.successor = np.zeros(capacity, np.int64) if linked else None
+        self.linked, self.successor = linked, np.zeros(capacity if linked else 0, np.int64)
         self.mask: np.ndarray | None = None
         self.next_mask: np.ndarray | None = None
 
@@ -66,8 +68,8 @@ class Transitions:
         self.action[slots], self.reward[slots], self.terminated[slots] = action, reward, terminated
         if self.mask is not None or seen.mask is not None or following.mask is not None:
             self._add_masks(slots, seen.mask, following.mask)
-        if self.successor is not None:
-            self._link(self.successor, previous)
+        if self.linked:
+            self._link_all(previous)
         self.added += count
         self.size = min(self.added, self.capacity)
         return slots
@@ -76,35 +78,56 @@ class Transitions:
         self, slots: Slots, mask: np.ndarray | None, next_mask: np.ndarray | None
     ) -> None:
         real = self.branches.real
-        if (
-            self.mask is None or self.next_mask is None
-        ):  # Only now is it known that there are masks.
+        if self.mask is None or self.next_mask is None:  # The first sign of masks.
             self.mask, self.next_mask = (np.tile(real, (self.capacity, 1, 1)) for _ in range(2))
         self.mask[slots] = real if mask is None else mask
         self.next_mask[slots] = real if next_mask is None else next_mask
 
-    def _link(self, successor: np.ndarray, previous: np.ndarray) -> None:
+    def _link_all(self, previous: np.ndarray) -> None:
         oldest = max(self.added + len(previous) - (self.capacity - self.permanent), self.permanent)
         for row, earlier in enumerate(previous.tolist()):
             previous[row] = number = self.added + row
-            slot = self.slot_of(number)
-            successor[slot] = slot
-            if earlier >= oldest:
-                successor[self.slot_of(earlier)] = slot
+            self.link(
+                number, self.slot_of(number), self.slot_of(earlier) if earlier >= oldest else None
+            )
+
+    def link(self, number: int, slot: int, earlier: int | None) -> None:
+        """Join a new step to the slot of the one before it in its episode, if that is held."""
+        self.successor[slot] = slot
+        if earlier is not None:
+            self.successor[earlier] = slot
 
     def observations(self, slots: np.ndarray) -> Tree:
         """The observations that the steps began with."""
         return _take(self.observation, slots)
 
-    def outcome(self, slots: np.ndarray, steps: int, discount: float) -> Outcome:
-        """What followed within so many steps, or up to the episode's end or newest stored step."""
-        reward, factor = self.reward.take(slots), np.float32(discount)
+    def next_observations(self, slots: np.ndarray) -> Tree:
+        """The observations that the steps led to."""
+        return _take(self.next_observation, slots)
+
+    def masks(self, slots: np.ndarray) -> np.ndarray | None:
+        """The legal actions that the steps began with, or None if all always are."""
+        return _take(self.mask, slots)
+
+    def next_masks(self, slots: np.ndarray) -> np.ndarray | None:
+        """The legal actions after the steps."""
+        return _take(self.next_mask, slots)
+
+    def returns(self, slots: np.ndarray, steps: int, discount: float) -> tuple[np.ndarray, ...]:
+        """The summed reward, the discount and the last slot, over so many steps.
+
+        That is fewer steps where the episode ends, or has not been stored any further yet.
+        """
+        reward = self.reward.take(slots)
+        factor: Any = np.float32(discount)
         for _ in range(steps - 1):
-            assert self.successor is not None
             earlier, slots = slots, self.successor.take(slots)
             moved = slots != earlier
             reward += self.reward.take(slots) * factor * moved
-            factor = np.where(moved, factor * discount, factor)  # type: ignore[assignment]
-        mask = None if self.next_mask is None else self.next_mask.take(slots, 0)
-        continues = ~self.terminated.take(slots)
-        return Outcome(reward, continues * factor, _take(self.next_observation, slots), mask)
+            factor = np.where(moved, factor * discount, factor)
+        return reward, ~self.terminated.take(slots) * factor, slots
+
+    def outcome(self, slots: np.ndarray, steps: int, discount: float) -> Outcome:
+        """What followed within so many steps."""
+        reward, factor, last = self.returns(slots, steps, discount)
+        return Outcome(reward, factor, self.next_observations(last), self.next_masks(last))

@@ -12,6 +12,11 @@ from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace
 
 
+def _push(stack: Tensor, newest: Tensor) -> tuple[Tensor, Tensor]:
+    stack = ops.concat([stack[:, 1:], newest[:, None]], 1)
+    return stack, stack
+
+
 class FrameStack(LeafLayer):
     """The last few values of each leaf along a new first axis, oldest first.
 
@@ -34,9 +39,7 @@ class FrameStack(LeafLayer):
     @graph_fn(per_leaf=True)
     def __call__(self, key: str, x: Tensor) -> Tensor:
         newest = self.indicators[key](x) if key in self.indicators else x
-        stack = ops.concat([self.stacks[key].read(x.shape[0])[:, 1:], newest[:, None]], 1)
-        self.stacks[key].write(stack)
-        return stack
+        return self.stacks[key].run(_push, newest)
 
     def keeps_episode_state(self) -> bool:
         return True

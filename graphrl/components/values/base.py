@@ -4,6 +4,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from graphrl import ops
 from graphrl.components.losses import Huber, Loss, bellman
+from graphrl.components.memories.records import Batch
 from graphrl.components.optimizers import Optimizer
 from graphrl.components.values.heads import ActionHead
 from graphrl.graph import Component, graph_fn
@@ -77,7 +78,7 @@ class Value(Component, type=None):
         return {}
 
     def own_loss(
-        self, head: Head, features: Tensor, chosen: Estimate, action: Tensor, weight: Tensor | None
+        self, head: Head, features: Tensor, chosen: Estimate, batch: Batch
     ) -> tuple[Tensor, Metrics] | None:
         """A loss whose gradient reaches only those parts, and its metrics."""
         return None

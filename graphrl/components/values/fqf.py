@@ -6,6 +6,7 @@ from pydantic import Field, NonNegativeFloat
 
 from graphrl import ops
 from graphrl.components.layers.dense import Dense
+from graphrl.components.memories.records import Batch
 from graphrl.components.optimizers import Optimizer, RMSProp
 from graphrl.components.schedules import Constant
 from graphrl.components.values.base import Estimate, Head, Metrics
@@ -73,20 +74,22 @@ class FQF(ImplicitQuantiles):
 
     @graph_fn
     def own_loss(
-        self, head: Head, features: Tensor, chosen: Estimate, action: Tensor, weight: Tensor | None
+        self, head: Head, features: Tensor, chosen: Estimate, batch: Batch
     ) -> tuple[Tensor, Metrics]:
         masses = ops.exp(chosen.log_masses)
         fractions = ops.cumsum(masses)[:, :-1]
         with without_gradients():
             features, inner = ops.stop_gradient(features), ops.stop_gradient(fractions)
             if head.output.noise is None:
-                values = ops.pick(head(features, inner), action), ops.stop_gradient(chosen.atoms)
+                values = (
+                    ops.pick(head(features, inner), batch.action),
+                    ops.stop_gradient(chosen.atoms),
+                )
             else:  # Both sets must see the same noise.
-                both = ops.pick(head(features, ops.concat([inner, chosen.levels])), action)
+                both = ops.pick(head(features, ops.concat([inner, chosen.levels])), batch.action)
                 values = both[..., : self.quantiles - 1], both[..., self.quantiles - 1 :]
             slopes = ops.mean(fraction_slopes(*values, self.fraction_loss == "relaxed"), 1)
-        losses = ops.sum(slopes * fractions, -1)
-        loss = ops.mean(losses if weight is None else weight * losses)
-        entropy = -ops.mean(ops.sum(masses * chosen.log_masses, -1))
+        loss = batch.weighted_mean(ops.sum(slopes * fractions, -1))
+        entropy = -batch.mean(ops.sum(masses * chosen.log_masses, -1))
         total = loss - self.entropy_bonus * entropy if self.entropy_bonus else loss
         return total, {"fraction_loss": loss, "fraction_entropy": entropy}

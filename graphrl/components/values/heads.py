@@ -1,14 +1,18 @@
 """Output layers: from features to a value, or several, for each action."""
 
+from typing import Any
+
 import numpy as np
 
 from graphrl import ops
 from graphrl.components.layers.base import Layer
-from graphrl.components.layers.containers import Sequential
+from graphrl.components.layers.containers import Features, Sequential
 from graphrl.components.layers.dense import Dense, NoisyDense
+from graphrl.components.memories.records import in_order
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
 from graphrl.spaces import Box
+from graphrl.tree import Tree
 
 
 def dueling(state_value: Tensor, advantage: Tensor, real: Tensor | None) -> Tensor:
@@ -57,6 +61,17 @@ class ActionHead(Component, type=None):
         return dueling(
             state_value, values, None if self.shares is None else ops.constant(self.shares)
         )
+
+
+class QNetwork(Component, type=None):
+    """The hidden layers that give features, and the head that gives values from them."""
+
+    network: Features
+    head: Any
+
+    def features(self, observation: Tree) -> Tensor:
+        """A row of features for each sample, from observations or windows of them."""
+        return in_order(self.network, observation)
 
 
 class QuantileHead(Component, type=None):

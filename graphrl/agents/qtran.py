@@ -1,0 +1,80 @@
+"""QTRAN (Son et al. 2019)."""
+
+from typing import ClassVar, Literal
+
+from pydantic import NonNegativeFloat
+
+from graphrl import ops
+from graphrl.agents.team import Team, TeamNetworks
+from graphrl.components.actions import greedy
+from graphrl.components.fields import Size
+from graphrl.components.losses import bellman
+from graphrl.components.memories.records import Batch
+from graphrl.components.teams.networks import Situation
+from graphrl.components.teams.transformation import (
+    CounterfactualValues,
+    JointValue,
+    mean_over_agents,
+)
+from graphrl.components.values.base import Metrics
+from graphrl.graph import Component, building, graph_fn, without_gradients
+from graphrl.ops import Tensor
+
+
+class QTRAN(Team):
+    """The agents' summed values are fitted to a free joint value (Son et al. 2019)."""
+
+    reads_current_mask: ClassVar[bool] = True
+
+    variant: Literal["base", "alt"] = "base"
+    """"alt" has a counterfactual value for each agent, and a stricter loss on other actions."""
+    joint_units: Size = 64
+    """The width of the encoder, the joint network and the state value."""
+    opt_weight: NonNegativeFloat = 1.0
+    """The weight of the loss at the greedy joint action."""
+    nopt_weight: NonNegativeFloat = 1.0
+    """The weight of the loss at the other joint actions."""
+
+    def joint_part(self) -> Component:
+        return (JointValue if self.variant == "base" else CounterfactualValues)(
+            units=self.joint_units
+        )
+
+    def joint_value(self, networks: TeamNetworks, situation: Situation, action: Tensor) -> Tensor:
+        joint = networks.joint
+        return mean_over_agents(*joint.estimates(joint(situation, action), action, situation.alive))
+
+    def sample_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The three losses and the joint value, each [B]."""
+        joint, now = self.online.joint, self.online.agents(batch.observation)
+        output, best = joint(now, batch.action), greedy(now.q, batch.mask)
+        with without_gradients():
+            output_at_best = joint(now._replace(hidden=ops.stop_gradient(now.hidden)), best)
+        following, next_action = self.look_ahead(batch.outcome)
+        future, present = joint.estimates(
+            self.target.joint(following, next_action), next_action, following.alive
+        )
+        # An agent that has left takes the mean of those still there.
+        future = ops.where(present > 0, future, mean_over_agents(future, present)[:, None])
+        values, counted = joint.estimates(output, batch.action, now.alive)
+        errors = bellman(batch.outcome.reward, batch.outcome.discount, future) - values
+        if building():  # A target has a copy of every variable, also of those it has no use for.
+            self.target.joint.state_value(now.state)
+        v = joint.state_value(now.state)[:, 0]
+        return {
+            "td_loss": mean_over_agents(errors * errors, counted),
+            "opt_loss": joint.optimal_loss(now, best, output_at_best, v),
+            "nopt_loss": joint.other_loss(now, batch.action, output, v, batch.mask),
+            "q": mean_over_agents(ops.stop_gradient(values), counted),
+        }
+
+    @graph_fn
+    def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
+        losses = self.sample_losses(batch)
+        metrics = {"mean_q": batch.mean(losses.pop("q"))}
+        metrics |= {name: batch.weighted_mean(values) for name, values in losses.items()}
+        constraints = (
+            self.opt_weight * metrics["opt_loss"] + self.nopt_weight * metrics["nopt_loss"]
+        )
+        metrics["loss"] = loss = metrics["td_loss"] + constraints
+        return loss, (metrics, ops.sqrt(ops.stop_gradient(losses["td_loss"]))[:, None])

@@ -1,0 +1,44 @@
+"""The part of a spec that says where and for how long to train."""
+
+from contextlib import AbstractContextManager
+from typing import Annotated, Any
+
+from pydantic import Field, NonNegativeInt
+
+from graphrl.envs import Environments, EnvSource, open_environments
+from graphrl.errors import SpecError
+from graphrl.spaces.codec import Codec
+from graphrl.spec import Spec
+
+
+class Run(Spec, type=None):
+    """Where and for how long a spec trains, unless the caller says otherwise."""
+
+    env: str | None = None
+    """The environment's id."""
+    env_options: dict[str, Any] = {}
+    """Keyword arguments for making it."""
+    num_envs: Annotated[int, Field(gt=0, le=2**16)] = 1
+    """How many copies of it run side by side."""
+    steps: NonNegativeInt = 100_000
+    """Environment steps to train for, summed over the copies."""
+    seed: NonNegativeInt = 0
+    """The seed of everything random."""
+
+    def changed(self, **changes: Any) -> "Run":
+        """These settings with some changed; None leaves one as it is."""
+        fields = self.fields()
+        if self.env is not None and changes.get("env") not in (None, self.env):
+            fields["env_options"] = {}  # They were meant for the other environment.
+        return Run(**fields | {name: value for name, value in changes.items() if value is not None})
+
+    def open(
+        self, env: EnvSource, codec: Codec, count: int | None
+    ) -> AbstractContextManager[Environments]:
+        """The given environment, or `count` copies from an id; by default, this run's."""
+        if env is not None and not isinstance(env, str):
+            return open_environments(env, codec, 1, {})
+        run = self.changed(env=env, num_envs=count)
+        if run.env is None:
+            raise SpecError("there is no environment; set this key or pass one", ("run", "env"))
+        return open_environments(run.env, codec, run.num_envs, run.env_options)

@@ -1,0 +1,117 @@
+"""What the algorithms for teams share, and the two that mix their agents' values."""
+
+from typing import Any, ClassVar
+
+from graphrl import ops
+from graphrl.agents.algorithm import Algorithm
+from graphrl.components import Layer, Sequential
+from graphrl.components.actions import greedy
+from graphrl.components.fields import Size
+from graphrl.components.layers.defaults import default_network
+from graphrl.components.losses import bellman
+from graphrl.components.memories.records import Batch, Outcome
+from graphrl.components.teams.mixers import MonotonicMixer, SumMixer
+from graphrl.components.teams.networks import (
+    AgentNetworks,
+    EachAgent,
+    SeparateNetworks,
+    SharedNetwork,
+    Situation,
+)
+from graphrl.components.values.base import Metrics
+from graphrl.graph import Component, graph_fn, without_gradients
+from graphrl.ops import Tensor
+from graphrl.spaces import AnySpace, Branches, MultiDiscrete, space_tree, unbounded
+from graphrl.tree import Tree
+
+
+class TeamNetworks(Component, type=None):
+    """The agents' own networks, and the part that values them together in training."""
+
+    agents: AgentNetworks
+    joint: Any
+
+
+class Team(Algorithm, type=None):
+    """Agents that act on their own observations, and are trained together on one reward."""
+
+    for_teams: ClassVar[bool] = True
+
+    share_parameters: bool = True
+    """One network for all agents, which is told each one's index. Else each has its own."""
+
+    def joint_part(self) -> Component:
+        """The part that values joint actions."""
+        raise NotImplementedError
+
+    def joint_value(self, networks: TeamNetworks, situation: Situation, action: Tensor) -> Tensor:
+        """The team's value [B] of joint actions [B, n], by the online or the target networks."""
+        raise NotImplementedError
+
+    def observation_steps(self) -> list[Layer]:
+        return (
+            [EachAgent(steps=Sequential(layers=self.preprocessors))] if self.preprocessors else []
+        )
+
+    def assemble(self, space: AnySpace, branches: Branches) -> Component:
+        self.sizes = branches.sizes.tolist()
+        stacked = space_tree(space)["agents"]
+        own = unbounded(stacked.shape[1:], stacked.dtype)
+        layers = default_network(own) if self.network is None else self.network
+        kind = SharedNetwork if self.share_parameters else SeparateNetworks
+        return TeamNetworks(
+            agents=kind.of(layers, self.output_layers(self.sizes)), joint=self.joint_part()
+        )
+
+    def q_values(self, observation: Tree) -> Tensor:
+        return self.online.agents(observation).q
+
+    def joint_q_values(self, observation: Tree, actions: Tensor) -> Tensor:
+        """The team's values [J] of joint actions [J, n], at the first of the observations."""
+        first = ops.zeros(actions.shape[:1], "int64")
+        situation = Situation(*(ops.take(x, first) for x in self.online.agents(observation)))
+        return self.joint_value(self.online, situation, actions)
+
+    def questions(self) -> dict[str, tuple[AnySpace, ...]]:
+        return super().questions() | {"joint_q_values": (MultiDiscrete(self.sizes),)}
+
+    def look_ahead(self, outcome: Outcome) -> tuple[Situation, Tensor]:
+        """The target agents' view of the next state, and the joint action to value there."""
+        with without_gradients():
+            following = self.target.agents(outcome.observation)
+            ranking = self.q_values(outcome.observation) if self.double else following.q
+        return following, greedy(ranking, outcome.mask)
+
+    def td_target(self, outcome: Outcome) -> Tensor:
+        """The target [B] for the team's value."""
+        following = self.joint_value(self.target, *self.look_ahead(outcome))
+        return bellman(outcome.reward, outcome.discount, following)
+
+
+class VDN(Team):
+    """The team's value is the sum of its agents' values (Sunehag et al. 2018)."""
+
+    def joint_part(self) -> Component:
+        return SumMixer()
+
+    def joint_value(self, networks: TeamNetworks, situation: Situation, action: Tensor) -> Tensor:
+        return networks.joint(ops.pick(situation.q, action), situation.state)
+
+    @graph_fn
+    def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
+        value = self.joint_value(self.online, self.online.agents(batch.observation), batch.action)
+        error = ops.check_shape(self.td_target(batch.outcome) - value, value.shape)
+        loss = batch.weighted_mean(error * error)
+        return loss, ({"loss": loss, "mean_q": batch.mean(value)}, error[:, None])
+
+
+class QMIX(VDN):
+    """The team's value is a monotonic function of its agents' values (Rashid et al. 2018)."""
+
+    mixing_units: Size = 32
+    """The width of the mixing network."""
+    hypernetwork_units: list[Size] = [64]
+    """The hidden layers of the networks that give its weights; none makes them linear."""
+
+    def joint_part(self) -> Component:
+        return MonotonicMixer(units=self.mixing_units, hypernetwork_units=self.hypernetwork_units)

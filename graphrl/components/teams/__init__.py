@@ -1,0 +1,1 @@
+"""Components for teams of agents. Tensors are laid out as [B, agents, ...]."""

@@ -1,0 +1,89 @@
+"""PettingZoo environments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from graphrl.errors import BuildError, NotInstalledError, SpecError, import_extra
+from graphrl.spaces import AnySpace, Dict, unbounded
+from graphrl.spaces.team_codec import STATE_KEY
+from graphrl.spec import unknown
+
+NAMESPACES = ("mpe", "games")
+"""Ids in these are known to be for teams, even before PettingZoo is loaded."""
+
+_TURN_BASED = (
+    "is turn-based, and its agents cannot act at the same time; a team needs the Parallel API"
+)
+
+
+def is_team(env: Any) -> bool:
+    """Whether an environment is one of PettingZoo's."""
+    return hasattr(env, "possible_agents")
+
+
+def make_team(name: str, options: Mapping[str, Any]) -> Any:
+    """The parallel environment with this id in PettingZoo's registry."""
+    pettingzoo = import_extra("pettingzoo", "multiagent")
+    import_extra("graphrl.envs.games", "multiagent")
+    if name.lower().startswith("mpe/"):
+        import_extra("mpe2", "multiagent")
+    ids = {
+        known.lower(): known for known in [*pettingzoo.aec_registry, *pettingzoo.parallel_registry]
+    }
+    if name.lower() not in ids:
+        raise SpecError(
+            unknown("PettingZoo environment", name, ids.values()).partition("; choose")[0]
+        )
+    if (name := ids[name.lower()]) not in pettingzoo.parallel_registry:
+        raise BuildError(f"{name} {_TURN_BASED}")
+    try:
+        return pettingzoo.make("parallel", name, **options)
+    except Exception as error:
+        if isinstance(error.__cause__, ImportError):
+            raise NotInstalledError(str(error)) from error
+        raise
+
+
+def as_parallel(env: Any) -> Any:
+    """A PettingZoo environment with the Parallel API."""
+    if not hasattr(env, "agent_iter"):
+        return env
+    if not env.metadata.get("is_parallelizable"):
+        raise BuildError(f"{env} {_TURN_BASED}")
+    return import_extra("pettingzoo.utils", "multiagent").aec_to_parallel(env)
+
+
+def team_spaces(env: Any) -> tuple[AnySpace, AnySpace]:
+    """The observation and action spaces by agent."""
+    observations = Dict([(agent, env.observation_space(agent)) for agent in env.possible_agents])
+    return observations, Dict([(agent, env.action_space(agent)) for agent in env.possible_agents])
+
+
+def state_space(env: Any) -> AnySpace | None:
+    """The space of the global state, if there is one. Only asking for it tells, after a reset."""
+    env.reset(seed=0)
+    try:
+        state = np.asarray(env.state())
+    except NotImplementedError:
+        return None
+    return unbounded(state.shape, np.uint8 if state.dtype == np.uint8 else np.float32)
+
+
+class TeamEnv:
+    """Passes on the actions of the agents present, and adds the global state to the infos."""
+
+    def __init__(self, env: Any, with_state: bool) -> None:
+        self.env, self.with_state = env, with_state
+
+    def _infos(self, infos: dict[Any, Any]) -> dict[Any, Any]:
+        return {**infos, STATE_KEY: self.env.state()} if self.with_state else infos
+
+    def reset(self, seed: int | None = None) -> tuple[Any, Any]:
+        observations, infos = self.env.reset(seed=seed)
+        return {agent: observations[agent] for agent in self.env.agents}, self._infos(infos)
+
+    def step(self, actions: dict[Any, int]) -> tuple[Any, ...]:
+        *results, infos = self.env.step({agent: actions[agent] for agent in self.env.agents})
+        return (*results, self._infos(infos))

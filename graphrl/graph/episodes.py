@@ -1,0 +1,75 @@
+"""State that lasts for an episode, and running a graph function over several steps at once."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from graphrl import ops
+from graphrl.ops import Tensor
+from graphrl.tree import Tree
+
+States = dict[str, Tensor]
+"""The values of episode states by path. A missing one is zero."""
+
+
+class Timeline(NamedTuple):
+    """What the rows of a batch are: `steps` consecutive time steps, each of as many rows."""
+
+    steps: int = 1
+    started: Tensor = None
+    """[steps, B]: false for padding before an episode's start, during which states stay zero."""
+
+
+class Episodes:
+    """The episode states of one call."""
+
+    def __init__(self, before: States, timeline: Timeline) -> None:
+        self.before, self.timeline = before, timeline
+        self.after: States = {}
+
+
+ONE_STEP = Timeline()
+
+
+class EpisodeState:
+    """A tensor that each environment has its own of, and that is zero when an episode starts."""
+
+    def __init__(self, shape: Sequence[int], dtype: str = "float32") -> None:
+        self.shape, self.dtype = tuple(shape), dtype
+        self.path = ""
+
+    def run(
+        self, step: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], inputs: Tensor
+    ) -> Tensor:
+        """Apply `state, outputs = step(state, inputs)` to each time step that the rows hold."""
+        episodes = ops.active.get().episodes or Episodes({}, ONE_STEP)
+        steps, started = episodes.timeline
+        rows = inputs.shape[0] // steps
+        state = episodes.before.get(self.path)
+        state = ops.zeros((rows, *self.shape), self.dtype) if state is None else state
+        if steps == 1 and started is None:
+            episodes.after[self.path], outputs = step(state, inputs)
+            return outputs
+
+        def guarded(state: Tensor, item: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
+            moved, outputs = step(state, item[0])
+            if item[1] is not None:  # A team has several rows for each flag.
+                pair = (ops.reshape(x, (item[1].shape[0], -1)) for x in (moved, state))
+                moved = ops.reshape(ops.where(item[1][:, None], *pair), state.shape)
+            return moved, outputs
+
+        by_step = ops.reshape(inputs, (steps, rows, *inputs.shape[1:]))
+        episodes.after[self.path], outputs = ops.scan(guarded, state, (by_step, started))
+        return ops.reshape(outputs, (steps * rows, *outputs.shape[2:]))
+
+
+def with_episode_state(
+    states: States, function: Callable[..., Tree], *arguments: Any, timeline: Timeline = ONE_STEP
+) -> tuple[Tree, States]:
+    """Call `function` from these states, which may be empty. Returns the new ones too."""
+    frame = ops.active.get()
+    outer = frame.episodes
+    frame.episodes = episodes = Episodes(states, timeline)
+    try:
+        return function(*arguments), episodes.after
+    finally:
+        frame.episodes = outer

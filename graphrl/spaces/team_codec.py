@@ -1,0 +1,152 @@
+"""A team as one decision maker: stacked observations, and a branch of the action for each agent."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
+
+from graphrl import tree
+from graphrl.errors import BuildError, DataError
+from graphrl.spaces.branches import Branches
+from graphrl.spaces.codec import Codec, Info, Seen, Step
+from graphrl.spaces.reading import Reader
+from graphrl.spaces.structure import AnySpace, graph_dtype, unbounded
+
+MAX_JOINT_ACTIONS = 100_000
+"""The most that a table of all joint actions may have."""
+
+STATE_KEY = "graphrl/global_state"
+"""Where the global state travels, beside the agents' infos."""
+
+
+class TeamCodec(Codec):
+    """Encodes dicts by agent, as PettingZoo's Parallel API has them.
+
+    Observations of one Box space are stacked as they are; others are flattened and padded.
+    An absent agent sees zeros and has one legal action.
+    """
+
+    one_branch_per_agent = True
+
+    def __init__(
+        self, observation_space: AnySpace, action_space: AnySpace, state_space: AnySpace | None
+    ) -> None:
+        if not isinstance(observation_space, Dict) or not isinstance(action_space, Dict):
+            raise BuildError("a team needs a PettingZoo environment, or Dict spaces by agent")
+        self.observation_space, self.action_space, self.state_space = (
+            observation_space,
+            action_space,
+            state_space,
+        )
+        self.agents = list(action_space)
+        for agent, space in action_space.items():
+            if not isinstance(space, Discrete):
+                raise BuildError(
+                    f"each agent of a team needs a Discrete action space; {agent} has {space}"
+                )
+        self.members = {
+            agent: Codec(observation_space[agent], action_space[agent]) for agent in self.agents
+        }
+        self.branches = Branches(Tuple(action_space.values()))
+        inputs = [member.input_space for member in self.members.values()]
+        self._alike = all(
+            isinstance(x, Box) and (x.shape, x.dtype) == (inputs[0].shape, inputs[0].dtype)
+            for x in inputs
+        )
+        own = inputs[0] if self._alike else unbounded((max(map(gymnasium.spaces.flatdim, inputs)),))
+        count = len(self.agents)
+        parts = {
+            "agents": unbounded((count, *(own.shape or ())), graph_dtype(own)),
+            "alive": unbounded((count,), bool),
+        }
+        self.input_space = Dict(parts | ({} if state_space is None else {"state": state_space}))
+        self._parts = parts
+        self.encode_rewards = Reader(unbounded(()), "reward")
+
+    def encode(self, observations: Any, infos: Sequence[Info]) -> Seen:
+        seen, alive = (np.zeros((len(infos), *x.shape), x.dtype) for x in self._parts.values())
+        mask = self.legal(None, len(infos))
+        for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
+            if not isinstance(observation, dict):
+                raise DataError(f"a team's observation is a dict by agent, got {observation!r:.60}")
+            for column, (agent, member) in enumerate(self.members.items()):
+                if agent not in observation:
+                    mask[row, column, 1:] = False
+                    continue
+                try:
+                    own, legal = member.encode([observation[agent]], [info.get(agent) or {}])
+                except DataError as error:
+                    raise DataError(f"{agent}: {error}") from None
+                alive[row, column] = True
+                if self._alike:
+                    seen[row, column] = own[0]
+                else:
+                    flat: Any = gymnasium.spaces.flatten(member.input_space, tree.unstack(own)[0])
+                    seen[row, column, : len(flat)] = flat
+                if legal is not None:
+                    mask[row, column, : legal.shape[-1]] = legal[0, 0]
+            if observation and not alive[row].any():
+                raise DataError(f"the observation names none of the agents {self.agents}")
+        encoded = Seen({"agents": seen, "alive": alive}, None if mask.all() else mask)
+        return self.with_state(encoded, [info.get(STATE_KEY) for info in infos])
+
+    def with_state(self, seen: Seen, states: list[Any]) -> Seen:
+        """`seen` with these global states. Acting needs none, so there they may be None."""
+        if self.state_space is None:
+            return seen
+        if states[0] is None:
+            state = np.zeros(
+                (len(states), *(self.state_space.shape or ())), graph_dtype(self.state_space)
+            )
+        else:
+            state = Reader(self.state_space, "state")(states)
+        return Seen(seen.observation | {"state": state}, seen.mask)
+
+    def encode_step(self, results: Sequence[tuple[Any, ...]]) -> Step:
+        joined = []
+        for observation, rewards, terminated, truncated, info in results:
+            if not isinstance(rewards, dict) or not rewards:
+                raise DataError(f"a team's rewards are a dict by agent, got {rewards!r:.60}")
+            # When a time limit ends the episode, those whom it cut off still have a future.
+            cut = {
+                a: observation[a] for a in self.agents if a in observation and not terminated.get(a)
+            }
+            staying = {agent: x for agent, x in cut.items() if not truncated.get(agent)}
+            reward = sum(rewards.values()) / len(rewards)
+            joined.append((staying or cut, reward, not cut, not staying, info))
+        return super().encode_step(joined)
+
+    def encode_actions(self, actions: Any) -> np.ndarray:
+        starts = dict(zip(self.agents, self.branches.starts.tolist(), strict=True))
+        return self.branches.encode(
+            [tuple((starts | action)[agent] for agent in self.agents) for action in actions]
+        )
+
+    def decode_actions(self, indices: np.ndarray) -> list[Any]:
+        rows = (indices + self.branches.starts).tolist()
+        return [dict(zip(self.agents, row, strict=True)) for row in rows]
+
+    def action_for(self, indices: np.ndarray, seen: Seen) -> Any:
+        pairs = zip(
+            self.decode_actions(indices)[0].items(), seen.observation["alive"][0], strict=True
+        )
+        return dict(item for item, alive in pairs if alive)
+
+    def by_action(self, values: np.ndarray) -> Any:
+        return {
+            a: row[:n] for a, row, n in zip(self.agents, values, self.branches.sizes, strict=True)
+        }
+
+    def is_same(self, latest: Seen, seen: Seen) -> bool:
+        # An agent that has just left may still stand in the environment's dict.
+        alive = latest.observation["alive"]
+        return np.array_equal(
+            latest.observation["agents"][alive], seen.observation["agents"][alive]
+        )
+
+    def has_mask(self, info: Info | None) -> bool:
+        return info is not None and any(
+            codec.has_mask(info.get(a)) for a, codec in self.members.items()
+        )
