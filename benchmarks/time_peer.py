@@ -33,6 +33,8 @@ def _atari(name: str) -> Any:
 
 def stable_baselines(workload: Workload, peer: str) -> Train:
     """Stable-Baselines3 and the two libraries that share its interface."""
+    import torch
+
     if peer == "sbx":
         from sbx import DQN as algorithm
     elif peer == "sb3-contrib":
@@ -43,6 +45,8 @@ def stable_baselines(workload: Workload, peer: str) -> Train:
     policy: dict[str, Any] = {"net_arch": list(workload.widths)} if workload.widths else {}
     if workload.quantiles:
         policy["n_quantiles"] = workload.quantiles
+    if workload.max_grad_norm is None:  # Stable-Baselines3 has no switch for it.
+        torch.nn.utils.clip_grad_norm_ = lambda *arguments: None
     steps_per_update = workload.update_every_steps // workload.updates_per_round
     model = algorithm(
         "MlpPolicy" if workload.widths else "CnnPolicy",

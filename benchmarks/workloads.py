@@ -31,6 +31,7 @@ class Workload:
     algorithm: str = "dqn"
     value: str = "scalar"
     quantiles: int = 0
+    max_grad_norm: float | None = 10
     extras: bool = False
     """Prioritized replay, 3-step returns, double Q-learning and dueling."""
 
@@ -47,7 +48,11 @@ class Workload:
             "n_step": 3 if self.extras else 1,
             "memory": {"type": "prioritized" if self.extras else "replay", "capacity": CAPACITY},
             "exploration": {"type": "epsilon_greedy", "epsilon": EPSILON},
-            "optimizer": {"type": "adam", "learning_rate": LEARNING_RATE, "max_grad_norm": 10},
+            "optimizer": {
+                "type": "adam",
+                "learning_rate": LEARNING_RATE,
+                "max_grad_norm": self.max_grad_norm,
+            },
             "batch_size": self.batch_size,
             "warmup_steps": WARMUP_STEPS,
             "update_every_steps": self.update_every_steps,
@@ -68,6 +73,7 @@ WORKLOADS = {
         batch_size=64,
         update_every_steps=256,
         updates_per_round=128,
+        max_grad_norm=None,  # SBX, the fastest peer here, cannot clip.
     ),
     "atari": Workload(("sb3",), 1024, env="ALE/Pong-v5", widths=()),
     "qrdqn": Workload(("sb3-contrib",), 4096, value="qr", quantiles=200),

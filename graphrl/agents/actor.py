@@ -28,6 +28,8 @@ class Actor:
         self.count = len(tree.leaves(first)[0])
         self._act = agent.functions.acting(f"{mode}/act", self.count)
         self._preprocess = agent.functions.preprocess[mode]
+        self._preprocess_reward = agent.functions.reward
+        self._ring, self._host = agent.learner.memory.steps, agent.executor.host
         self._all_legal = self.codec.legal(None, self.count)
         self.preprocessor_state: Tree = {}
         self.network_state: Tree = {}
@@ -43,7 +45,7 @@ class Actor:
         if not self.collects:
             return actions
         agent, legal = self.agent, self._all_legal if mask is None else mask
-        steps = agent.executor.host.steps
+        steps = self._host.steps
         if steps < agent.algorithm.warmup_steps and not agent.learner.updates:
             return random_actions(legal, agent.rng)
         explore = agent.algorithm.exploration.explore
@@ -57,12 +59,11 @@ class Actor:
         rows, following, terminated = step.rows, step.following, step.terminated
         if following.mask is not None:
             following, terminated = self._settle_dead_ends(step)
-        if count := len(terminated):
-            before = take_rows(self.seen, rows)
+        if len(terminated):
+            before = self.seen
             after = self.advance(rows, following)
             if self.collects:
-                self._store(rows, before, actions[rows], step.reward, terminated, after)
-                self.agent.executor.host.steps += count
+                self._store(rows, before, actions, step.reward, terminated, after)
         if step.restarted is not None and step.first is not None:
             self.restart(step.restarted, step.first)
 
@@ -123,12 +124,15 @@ class Actor:
     def _store(
         self, rows: Rows, before: Seen, actions: Tree, reward: Tree, terminated: Tree, after: Seen
     ) -> None:
-        if (preprocess := self.agent.functions.reward) is not None:
-            reward = preprocess({}, reward)[0]
-        previous = self.previous[rows]
-        self.agent.learner.memory.steps.add(before, actions, reward, terminated, after, previous)
-        if rows is not ALL_ROWS:
+        if self._preprocess_reward is not None:
+            reward = self._preprocess_reward({}, reward)[0]
+        if rows is ALL_ROWS:
+            self._ring.add(before, actions, reward, terminated, after, self.previous)
+        else:
+            before, actions, previous = take_rows((before, actions, self.previous), rows)
+            self._ring.add(before, actions, reward, terminated, after, previous)
             self.previous[rows] = previous
+        self._host.steps += len(reward)
 
 
 _NO_LEGAL_ACTION = "the action mask leaves no legal action, but the episode has not ended"

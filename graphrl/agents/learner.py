@@ -24,7 +24,8 @@ class Learner:
         self.algorithm, self.executor, self.memory = algorithm, executor, algorithm.memory
         window = algorithm.window()
         self.rng = seeding.generator(executor.graph.seed, "memory")
-        self.updates = self.rounds = 0
+        self.updates = 0
+        self.forget_due()
         self.metrics: dict[str, float] = {}
         self.margins = np.zeros(0, np.float32)
         """For each step of the demonstrations, which fill the memory's permanent slots."""
@@ -36,18 +37,19 @@ class Learner:
         size *= sum(window) if window else 1
         self._updates_per_call = max(1, MAX_CALL_BYTES // (2 * size * algorithm.batch_size))
 
-    def rounds_by_now(self) -> int:
-        """How many rounds of updates the steps so far call for."""
-        steps = self.executor.host.steps - self.algorithm.warmup_steps
-        return steps // self.algorithm.update_every_steps if steps > 0 else 0
+    def forget_due(self) -> None:
+        """Count the rounds that the steps so far call for as done."""
+        warmup, every = self.algorithm.warmup_steps, self.algorithm.update_every_steps
+        self._due_at = warmup + every * (1 + max(0, self.executor.host.steps - warmup) // every)
 
     def update_if_due(self) -> bool:
         """Run the rounds that have come due, and say whether there were any."""
-        due = self.rounds_by_now() - self.rounds
-        if due:
-            self.update(due * self.algorithm.updates_per_round)
-            self.rounds += due
-        return due > 0
+        if self.executor.host.steps < self._due_at:
+            return False
+        due = 1 + (self.executor.host.steps - self._due_at) // self.algorithm.update_every_steps
+        self.update(due * self.algorithm.updates_per_round)
+        self.forget_due()
+        return True
 
     def update(self, count: int) -> None:
         """Run so many updates, and keep the last one's metrics."""

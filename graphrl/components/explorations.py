@@ -32,7 +32,7 @@ class EpsilonGreedy(Exploration):
     def explore(
         self, greedy: np.ndarray, legal: np.ndarray, steps: int, rng: np.random.Generator
     ) -> np.ndarray:
-        explores = rng.random(len(greedy)) < self.epsilon.at(steps)
-        if not np.count_nonzero(explores):
+        coins, epsilon = rng.random(len(greedy)), self.epsilon.at(steps)
+        if coins[coins.argmin()] >= epsilon:
             return greedy
-        return np.where(explores[:, None], random_actions(legal, rng), greedy)
+        return np.where(coins[:, None] < epsilon, random_actions(legal, rng), greedy)

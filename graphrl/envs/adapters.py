@@ -1,5 +1,6 @@
 """Stepping a group of environments, so that an automatic reset never passes for a real step."""
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ class EnvList(Environments):
 
     def __init__(self, envs: Sequence[Any], codec: Codec) -> None:
         self.envs, self.codec, self.count = envs, codec, len(envs)
+        self._steps = [env.step for env in envs]
 
     def _encode(self, starts: list[tuple[Any, Info]]) -> Seen:
         return self.codec.encode([start[0] for start in starts], [start[1] for start in starts])
@@ -37,9 +39,7 @@ class EnvList(Environments):
 
     def step(self, actions: np.ndarray) -> Step:
         codec = self.codec
-        results = [
-            env.step(a) for env, a in zip(self.envs, codec.decode_actions(actions), strict=True)
-        ]
+        results = list(map(operator.call, self._steps, codec.decode_actions(actions)))
         # Encoding copies, which must come before a reset can reuse an environment's array.
         step = codec.encode_step(results)
         if not step.ended:

@@ -81,9 +81,7 @@ def train(
             learner.update(max(0, dqfd.pretrain_updates - learner.updates))
         seed = int(seeding.generator(agent.seed, f"environments/{first_step}").integers(2**30))
         worker = Worker(envs, functools.partial(Actor, agent, "collect"), seed)
-        learner.rounds = (
-            learner.rounds_by_now()
-        )  # Steps observed by hand are the user's to learn from.
+        learner.forget_due()  # Steps observed by hand are the user's to learn from.
         end = first_step + steps
         with tqdm(total=steps, unit="step", disable=not progress, dynamic_ncols=True) as bar:
             while host.steps < end:

@@ -43,8 +43,8 @@ class Reader:
         if not self.is_float:
             return self._exact(array)
         flat = array.ravel()
-        # The dot product is the quick test; it can also overflow for finite values.
-        if not math.isfinite(np.vdot(flat, flat)) and not np.isfinite(flat).all():
+        # For a few numbers, Python's sum is quicker than any call of NumPy's.
+        if not (math.isfinite(sum(flat.tolist())) if flat.size < 32 else np.isfinite(flat).all()):
             raise DataError(f"{self.name} holds NaN or infinity")
         return array
 
