@@ -11,40 +11,35 @@ import numpy as np
 
 import graphrl
 from graphrl.overrides import apply_override
+from graphrl.runs.plots import Curve, draw_curves
 from graphrl.spec_files import open_spec
-
-_CURVE_POINTS = 40
 
 
 class Result(NamedTuple):
     score: float
     seconds: float
-    returns: list[float]
+    curve: Curve
+
+
+class Scores(graphrl.Callback):
+    def __init__(self) -> None:
+        self.points: list[tuple[int, float]] = []
+
+    def on_episode_end(self, session: graphrl.Session, episode: Any) -> None:
+        self.points.append((session.agent.steps, episode.total_reward))
 
 
 def run(job: tuple[dict[str, Any], str, int, int]) -> Result:
     spec, backend, seed, episodes = job
     started = time.perf_counter()
     agent = graphrl.Agent.from_spec(spec, backend=backend, seed=seed)
-    returns = graphrl.train(agent).returns
+    graphrl.train(agent, callbacks=[scores := Scores()])
     seconds = time.perf_counter() - started
-    return Result(graphrl.evaluate(agent, episodes=episodes).mean_return, seconds, returns)
-
-
-def plot(results: dict[str, list[Result]], path: str) -> None:
-    """Each spec's median training return, with a band from the worst seed to the best."""
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(7, 4), layout="constrained")
-    axes = figure.subplots()
-    for name, runs in results.items():
-        curves = [[part.mean() for part in np.array_split(r.returns, _CURVE_POINTS)] for r in runs]
-        episodes = np.linspace(0, len(runs[0].returns), _CURVE_POINTS + 1)[1:]
-        axes.plot(episodes, np.median(curves, 0), label=name)
-        axes.fill_between(episodes, np.min(curves, 0), np.max(curves, 0), alpha=0.2)
-    axes.set(xlabel="Episodes", ylabel="Return while exploring")
-    axes.legend()
-    figure.savefig(path, dpi=110)
+    return Result(
+        graphrl.evaluate(agent, episodes=episodes).mean_return,
+        seconds,
+        tuple(np.transpose(scores.points)),
+    )
 
 
 def main() -> None:
@@ -83,7 +78,8 @@ def main() -> None:
             ]
             print("|", " | ".join(cells), "|", flush=True)
     if options.plot:
-        plot(results, options.plot)
+        curves = {name: [result.curve for result in runs] for name, runs in results.items()}
+        draw_curves(curves, "episode_return", options.plot)
 
 
 if __name__ == "__main__":

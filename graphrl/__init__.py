@@ -10,9 +10,12 @@ from graphrl.errors import (
     NotInstalledError,
     SpecError,
 )
+from graphrl.execution.foreign import KerasLayer, TorchModule
 from graphrl.graph import Component, Variable, graph_fn
 from graphrl.ops import Tensor
+from graphrl.runs.callbacks import Callback, Evaluate, Session
 from graphrl.runs.evaluation import Evaluation, evaluate
+from graphrl.runs.export import export
 from graphrl.runs.training import Training, train
 
 __all__ = [
@@ -24,20 +27,26 @@ __all__ = [
     "Agent",
     "Algorithm",
     "BuildError",
+    "Callback",
     "Component",
     "DataError",
     "DivergenceError",
+    "Evaluate",
     "Evaluation",
     "GraphRLError",
+    "KerasLayer",
     "NotInstalledError",
     "Run",
+    "Session",
     "SpecError",
     "Tensor",
+    "TorchModule",
     "Training",
     "Variable",
     "components",
     "demonstrations",
     "evaluate",
+    "export",
     "graph_fn",
     "ops",
     "spaces",

@@ -91,6 +91,7 @@ class Spec(BaseModel):
         token = _shared.set({})
         try:
             with open_spec(spec) as data:
+                data.pop("$schema", None)  # It is for editors.
                 return cls._parse(data)
         finally:
             _shared.reset(token)

@@ -1,12 +1,18 @@
 import json
+import re
 import subprocess
 import sys
 import textwrap
 
+import cv2
+import jsonschema
+import matplotlib
 import pytest
 
+from graphrl import Algorithm
 from graphrl.cli import main
 from graphrl.overrides import apply_override
+from graphrl.spec_files import shipped_specs
 
 
 def python(code, *arguments, **options):
@@ -55,7 +61,8 @@ def test_train_shows_progress_then_evaluates(capsys):
         (["validate", "dqn_cartpole", "--set", 'run.env_options={"mass": 1}'], "run.env_options"),
         (["validate", "dqn_cartpole", "--import", "no_such_module"], "no_such_module"),
         (["train", "missing.json"], "neither a file nor a shipped spec"),
-        (["train", "dqn_cartpole", "--steps", "-1"], "steps: should be greater than or equal to 0"),
+        (["train", "--resume", "nowhere"], "is not a run folder"),
+        (["evaluate", "nowhere"], "there is no checkpoint in nowhere"),
         (["list", "adamm"], "did you mean 'adam'"),
     ],
 )
@@ -134,3 +141,74 @@ def test_what_is_missing_is_named(module, options, extra):
     assert done.returncode == 1
     assert f'pip install ".[{extra}]"' in done.stderr
     assert "Traceback" not in done.stderr
+
+
+def train(*more):
+    return main(
+        [
+            "train",
+            "dqn_cartpole",
+            "--backend",
+            "numpy",
+            "--steps",
+            "2e3",
+            "--set",
+            "warmup_steps=1990",
+            *more,
+        ]
+    )
+
+
+def test_runs_get_folders_of_their_own_and_are_evaluated_and_filmed(capsys):
+    assert train() == train() == 0
+    assert train("--out", "runs/dqn_cartpole-1") == 1
+    capsys.readouterr()
+    assert (
+        main(
+            ["evaluate", "runs/dqn_cartpole-2", "--json", "--episodes", "3", "--video", "play.mp4"]
+        )
+        == 0
+    )
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["mean_return"] == pytest.approx(sum(scores["returns"]) / 3)
+    assert cv2.VideoCapture("play.mp4").get(cv2.CAP_PROP_FRAME_COUNT) == scores["lengths"][0]
+    assert main(["export", "runs/dqn_cartpole-2/best", "--format", "saved_model"]) == 0
+    assert "takes observation: float32[1, 4]" in capsys.readouterr().out
+
+
+def test_plot_groups_seeds_and_keeps_names_as_text(tmp_path, capsys):
+    assert train("--out", "runs/_a$x^$") == train("--seed", "1", "--out", "runs/b") == 0
+    assert train("--set", "discount=0.5", "--out", "runs/other") == 0
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        assert main(["plot", "runs", "--out", "curves.svg"]) == 0
+    picture = (tmp_path / "curves.svg").read_text()
+    assert ">_a$x^$ (2 runs)<" in picture
+    assert ">other<" in picture
+    assert main(["plot", "runs", "--metric", "episode_retrun"]) == 1
+    assert "did you mean 'episode_return'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("of", ["act", "update"])
+def test_graph_shows_components_spaces_and_parameters(tmp_path, capsys, of):
+    assert main(["graph", "dqn_cartpole", "--of", of, "--out", "flow.png"]) == 0
+    assert re.search(
+        r"0: dense +640  float32\[B, 4\] -> float32\[B, 128\]", capsys.readouterr().out
+    )
+    assert cv2.imread(str(tmp_path / "flow.png")).shape[1] == 880
+
+
+def test_the_schema_accepts_all_shipped_specs_and_refuses_mistakes(capsys):
+    assert main(["schema"]) == 0
+    schema = json.loads(capsys.readouterr().out)
+    jsonschema.Draft202012Validator.check_schema(schema)
+    validator = jsonschema.Draft202012Validator(schema)
+    for path in shipped_specs().values():
+        validator.validate(json.loads(path.read_text()))
+    for mistake in (
+        {"discount": 2},
+        {"optimizer": {"learnig_rate": 1}},
+        {"network": [{"type": "dense"}]},
+        {"memory": {"alpha": 1}},
+    ):
+        assert not validator.is_valid({"type": "dqn"} | mistake)
+    assert Algorithm.from_spec({"$schema": "schema.json", "type": "dqn"}).discount == 0.99

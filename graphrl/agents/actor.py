@@ -1,6 +1,6 @@
 """The acting half of an agent: the running episodes of a group of environments."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,11 +21,13 @@ class Actor:
 
     An actor that evaluates changes nothing outside itself. The arrays that hold its episodes are
     replaced and never changed, so a shallow copy can look ahead.
+
+    It starts from the first observations of new episodes, or from what `get_state` gave.
     """
 
-    def __init__(self, agent: "Agent", mode: Mode, first: Seen) -> None:
+    def __init__(self, agent: "Agent", mode: Mode, first: Seen | dict[str, Any]) -> None:
         self.agent, self.codec, self.collects = agent, agent.codec, mode == "collect"
-        self.count = len(tree.leaves(first)[0])
+        self.count = len(tree.leaves(first)[0] if isinstance(first, Seen) else first["previous"])
         self._act = agent.functions.acting(f"{mode}/act", self.count)
         self._preprocess = agent.functions.preprocess[mode]
         self._preprocess_reward = agent.functions.reward
@@ -35,8 +37,22 @@ class Actor:
         self.network_state: Tree = {}
         self._next_network_state: Tree = {}
         self.previous = np.full(self.count, NO_STEP)
-        self.seen = self._process(ALL_ROWS, checked(first), {})
-        """The latest observations, as they are stored."""
+        if isinstance(first, Seen):
+            self.seen = self._process(ALL_ROWS, checked(first), {})
+            """The latest observations, as they are stored."""
+        else:
+            self.seen, self.previous[:] = Seen(*first["seen"]), first["previous"]
+            self.preprocessor_state = first["preprocessor_state"]
+            self.network_state = self._next_network_state = first["network_state"]
+
+    def get_state(self) -> dict[str, Any]:
+        """The running episodes, between steps."""
+        return {
+            "seen": self.seen,
+            "previous": self.previous.copy(),
+            "preprocessor_state": self.preprocessor_state,
+            "network_state": self.network_state,
+        }
 
     def act(self) -> np.ndarray:
         """Actions [count, K] for the latest observations."""

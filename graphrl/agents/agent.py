@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from graphrl import demonstrations, seeding
+from graphrl.agents import checkpoints
 from graphrl.agents.algorithm import Algorithm
+from graphrl.agents.checkpoints import Folder
 from graphrl.agents.imitating import add_demonstrations
 from graphrl.agents.learner import Learner
 from graphrl.agents.own_loop import OwnLoop
@@ -38,7 +40,12 @@ class Agent:
         self.rng = seeding.generator(self.seed, "exploration")
 
         self.functions = Functions(executor, algorithm)
-        self._loop = OwnLoop(self)
+        self.own_loop = OwnLoop(self)
+        self.episodes: dict[str, Any] | None = None
+        """The episodes that `train` left under way."""
+        self.mark: str | None = None
+        """Names the run folder's checkpoint that this agent goes on from."""
+        self._had_masks = False
 
     @classmethod
     def from_spec(
@@ -83,6 +90,28 @@ class Agent:
                 agent.add_demonstrations(demonstrations.from_minari(dqfd.minari))
         return agent
 
+    @classmethod
+    def load(
+        cls, folder: Folder, backend: str = "auto", *, spec: SpecSource | Algorithm | None = None
+    ) -> "Agent":
+        """The agent in a checkpoint, or in a run folder's latest one, on any backend.
+
+        `spec` stands in for the saved one, for an agent that wraps a model that JSON cannot hold.
+        """
+        state = checkpoints.read(folder)
+        agent = checkpoints.load(cls, state, backend, spec)
+        agent.mark, agent._had_masks = state["notes"].get("mark"), state["uses_masks"]
+        return agent
+
+    def save(self, folder: Folder, *, policy_only: bool = False) -> None:
+        """Write a checkpoint, in place of any in that folder. The policy alone is much smaller."""
+        checkpoints.save(self, folder, policy_only, {})
+
+    @property
+    def uses_masks(self) -> bool:
+        """Whether this agent has been given action masks."""
+        return self._had_masks or self.learner.memory.steps.mask is not None
+
     def to_spec(self) -> dict[str, Any]:
         """The spec as JSON data, with defaults filled in."""
         return self.spec.to_spec()
@@ -114,7 +143,7 @@ class Agent:
         An exploring action is to be followed by `observe`. Without exploring, each call is the next
         step of an evaluation episode, until `reset`.
         """
-        loop = self._loop
+        loop = self.own_loop
         actor = loop.collector(observation, info) if explore else loop.evaluator(observation, info)
         return self.codec.action_for(actor.act(), actor.seen)
 
@@ -135,11 +164,11 @@ class Agent:
         For a team all are dicts by agent, and `states` is the global state before and after.
         """
         result = next_observation, reward, terminated, truncated, info
-        self._loop.observe(observation, action, result, states)
+        self.own_loop.observe(observation, action, result, states)
 
     def reset(self) -> None:
         """Start a new episode, for frame stacks and the like. `observe` does so when one ends."""
-        self._loop.reset()
+        self.own_loop.reset()
 
     def update(self, count: int = 1) -> dict[str, float]:
         """Make one update, or several, and return the last one's metrics."""
@@ -175,7 +204,7 @@ class Agent:
         return self._ask("joint_q_values", observation, actions, state=state).reshape(sizes)
 
     def _ask(self, name: str, observation: Any, *more: np.ndarray, state: Any = None) -> Any:
-        actor = self._loop.evaluator(observation, None, peek=True)
+        actor = self.own_loop.evaluator(observation, None, peek=True)
         seen = self.codec.with_state(actor.seen, [state])
         return self.functions.acting(name, 1)(actor.network_state, seen.observation, *more)[0]
 

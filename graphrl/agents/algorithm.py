@@ -1,5 +1,6 @@
 """The root component of an agent: what all value-based algorithms share."""
 
+import dataclasses
 import functools
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -140,15 +141,20 @@ class Algorithm(Component, type=None):
         return values, values * 0 + 1
 
     def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
-        """What to minimise; then metrics, and errors [B, any] whose sizes sum to a priority."""
+        """What to minimise; then named values, and errors [B, any] whose sizes sum to a priority."""
         raise NotImplementedError
 
     def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:
         """Step the optimizer, and return the metrics and priority signals."""
         return self.optimizer.minimize(lambda: self.loss(batch), self.online)[1]
 
-    @graph_fn
     def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
+        """One update. It hands back no values for each sample, which only callbacks want."""
+        values, signals = self.update_with_values(batch)
+        return {name: x for name, x in values.items() if not x.ndim}, signals
+
+    @graph_fn
+    def update_with_values(self, batch: Batch) -> tuple[Metrics, Tensor]:
         """One update, from stored observations."""
         if self.after_memory.layers:
             batch = batch.map_observations(self.after_memory)
@@ -204,7 +210,11 @@ class Algorithm(Component, type=None):
             raise BuildError("a layer has an EpisodeState, but its keeps_episode_state is not True")
         for name, more in self.questions().items():
             add(name, functools.partial(self._ask, name), self.stored_space, *more)
-        builder.add("update", EntryPoint(self.update, (self._batch_spaces(codec, mask),), "learn"))
+        update = EntryPoint(self.update, (self._batch_spaces(codec, mask),), "learn")
+        builder.add("update", update)
+        builder.graph.entry_points["update_with_values"] = dataclasses.replace(
+            update, function=self.update_with_values
+        )
         builder.add("initialize", EntryPoint(lambda: copy_variables(self.online, self.target), ()))
         return builder.graph
 

@@ -64,6 +64,7 @@ class DQN(Algorithm):
         losses, signals = self.td_loss(chosen, batch.first_outcome or batch.outcome)
         loss = batch.weighted_mean(losses)
         metrics = {"mean_q": batch.mean(ops.stop_gradient(chosen.q)), self.value.loss_name: loss}
+        metrics |= {"td_errors": signals, "q_values": predicted.q}
         if (dqfd := self.demonstrations) is not None:
             if batch.first_outcome is not None:
                 metrics["n_step_loss"] = batch.weighted_mean(self.td_loss(chosen, batch.outcome)[0])

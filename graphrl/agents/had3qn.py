@@ -94,17 +94,19 @@ class HAD3QN(Team, type="had3qn"):
         targets = sequential_targets(critic(state), action, legal, alive, self.order(), self.sizes)
 
         # No target depends on an agent's step, so all the steps can come from one backward pass.
-        def agent_loss() -> tuple[Tensor, Tensor]:
-            errors = (targets - ops.pick(self.q_values(batch.observation), action)) * alive
+        def agent_loss() -> tuple[Tensor, tuple[Tensor, Tensor]]:
+            q = self.q_values(batch.observation)
+            errors = (targets - ops.pick(q, action)) * alive
             loss = batch.weighted_mean(errors * errors)
-            return loss if self.share_parameters else loss * len(self.sizes), loss
+            return loss if self.share_parameters else loss * len(self.sizes), (loss, q)
 
         members = [agents] if self.share_parameters else agents.members
-        _, loss = minimize(agent_loss, dict(zip(self.optimizers, members, strict=False)))
+        _, (loss, q) = minimize(agent_loss, dict(zip(self.optimizers, members, strict=False)))
         metrics = {
             "loss": loss + critic_value,
             "agent_loss": loss,
             "critic_loss": critic_value,
             "mean_q": batch.mean(value),
         }
-        return metrics, (target - value)[:, None]
+        error = (target - value)[:, None]
+        return metrics | {"td_errors": error, "q_values": q, "joint_q": value}, error

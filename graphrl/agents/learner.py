@@ -2,16 +2,19 @@
 
 import functools
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from graphrl import seeding, spaces
+from graphrl import seeding, spaces, tree
 from graphrl.agents.algorithm import Algorithm
 from graphrl.components.memories.records import Batch
 from graphrl.components.memories.sequences import Sequences, as_rows, window_priorities
 from graphrl.errors import DataError, DivergenceError
 from graphrl.execution.executor import Executor
+from graphrl.tree import Tree
 
 MAX_CALL_BYTES = 2**24
 """A round of updates is split into several calls if its observations are larger than this."""
@@ -31,6 +34,8 @@ class Learner:
         """For each step of the demonstrations, which fill the memory's permanent slots."""
         self._imitates = algorithm.imitation() is not None
         self._update = executor.function("update")
+        self._hooks: Any = None
+        self._update_with_values = executor.function("update_with_values")
         self._round = executor.function("update", repeated=True)
         leaves = spaces.leaves(algorithm.stored_space).values()
         size = sum(math.prod(x.shape or ()) * spaces.graph_dtype(x).itemsize for x in leaves)
@@ -65,11 +70,14 @@ class Learner:
         shape = (size,) if count == 1 else (count, size)
         slots, weights = self.memory.draw(shape, self.executor.host.steps, self.rng)
         before = self.executor.snapshot()
-        function = self._update if count == 1 else self._round
         ring, real = self.memory.steps, None
         if isinstance(ring, Sequences):
             slots, real = ring.windows(slots)
-        metrics, signals = function(self.read(slots, weights, real))
+        batch = self.read(slots, weights, real)
+        if self._hooks is None:
+            metrics, signals = (self._update if count == 1 else self._round)(batch)
+        else:
+            metrics, signals = self._update_watched(batch, count)
         last = {name: float(x if count == 1 else x[-1]) for name, x in metrics.items()}
         if not math.isfinite(sum(last.values())):
             self.executor.restore(before)
@@ -86,6 +94,44 @@ class Learner:
             )
         self.updates += count
         self.metrics = last
+
+    def _update_watched(self, batch: Batch, count: int) -> tuple[Tree, np.ndarray]:
+        """The same updates one by one, between the hooks."""
+        on_start, on_end = self._hooks
+        results = []
+        for samples in [batch] if count == 1 else tree.unstack(batch):
+            if on_start is not None:
+                on_start(samples)
+            values, signals = self._update_with_values(samples)
+            if on_end is not None:
+                on_end(samples, values)
+            results.append(({name: x for name, x in values.items() if not np.ndim(x)}, signals))
+        return results[0] if count == 1 else tree.map_leaves(lambda *x: np.array(x), *results)
+
+    @contextmanager
+    def watched(self, on_start: Any, on_end: Any) -> Iterator[None]:
+        """Call `on_start(batch)` and `on_end(batch, values)` around each update; either may be None."""
+        self._hooks = (on_start, on_end) if on_start or on_end else None
+        try:
+            yield
+        finally:
+            self._hooks = None
+
+    def get_state(self) -> dict[str, Any]:
+        """The memory, and all that decides the next updates."""
+        return {
+            "memory": self.memory.get_state(),
+            "generator": self.rng.bit_generator.state,
+            "due_at": self._due_at,
+            "margins": self.margins,
+            "metrics": self.metrics,
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """The inverse of `get_state`."""
+        self.memory.set_state(state["memory"])
+        self.rng.bit_generator.state, self._due_at = state["generator"], state["due_at"]
+        self.margins, self.metrics = state["margins"], state["metrics"]
 
     def read(self, slots: np.ndarray, weights: Any = None, real: np.ndarray | None = None) -> Batch:
         """The samples in some slots of the memory; with `real`, in the slots of windows."""

@@ -28,6 +28,18 @@ class OwnLoop:
         """Treat the next observation as the first of an episode."""
         self._collector = self._evaluator = None
 
+    def get_state(self) -> dict[str, Any] | None:
+        """The episode that is being collected, if there is one."""
+        if self._collector is None:
+            return None
+        return {"actor": self._collector.get_state(), "latest": self._latest}
+
+    def set_state(self, state: dict[str, Any] | None) -> None:
+        """The inverse of `get_state`."""
+        if state is not None:
+            self._collector = Actor(self.agent, "collect", state["actor"])
+            self._latest = Seen(*state["latest"])
+
     def collector(self, observation: Any, info: Info | None) -> Actor:
         """The collecting actor, at this observation. An unexpected one starts an episode."""
         seen = self.codec.encode([observation], [info or {}])

@@ -44,9 +44,9 @@ class QTRAN(Team):
         joint = networks.joint
         return mean_over_agents(*joint.estimates(joint(situation, action), action, situation.alive))
 
-    def sample_losses(self, batch: Batch) -> dict[str, Tensor]:
+    def sample_losses(self, batch: Batch, now: Situation) -> dict[str, Tensor]:
         """The three losses and the joint value, each [B]."""
-        joint, now = self.online.joint, self.online.agents(batch.observation)
+        joint = self.online.joint
         output, best = joint(now, batch.action), greedy(now.q, batch.mask)
         with without_gradients():
             output_at_best = joint(now._replace(hidden=ops.stop_gradient(now.hidden)), best)
@@ -70,11 +70,14 @@ class QTRAN(Team):
 
     @graph_fn
     def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
-        losses = self.sample_losses(batch)
-        metrics = {"mean_q": batch.mean(losses.pop("q"))}
+        now = self.online.agents(batch.observation)
+        losses = self.sample_losses(batch, now)
+        value = losses.pop("q")
+        metrics = {"mean_q": batch.mean(value)}
         metrics |= {name: batch.weighted_mean(values) for name, values in losses.items()}
         constraints = (
             self.opt_weight * metrics["opt_loss"] + self.nopt_weight * metrics["nopt_loss"]
         )
         metrics["loss"] = loss = metrics["td_loss"] + constraints
-        return loss, (metrics, ops.sqrt(ops.stop_gradient(losses["td_loss"]))[:, None])
+        error = ops.sqrt(ops.stop_gradient(losses["td_loss"]))[:, None]
+        return loss, (metrics | {"td_errors": error, "q_values": now.q, "joint_q": value}, error)

@@ -1,9 +1,9 @@
 """The part of a spec that says where and for how long to train."""
 
 from contextlib import AbstractContextManager
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeInt
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from graphrl.envs import Environments, EnvSource, open_environments
 from graphrl.errors import SpecError
@@ -24,6 +24,28 @@ class Run(Spec, type=None):
     """Environment steps to train for, summed over the copies."""
     seed: NonNegativeInt = 0
     """The seed of everything random."""
+    evaluate_every_steps: PositiveInt | None = None
+    """Steps between evaluations, of which a run folder keeps the best policy."""
+    evaluation_episodes: PositiveInt = 20
+    """Episodes in each evaluation."""
+    target_return: float | None = None
+    """Stop once an evaluation's mean return reaches this."""
+    log_every_steps: PositiveInt = 1000
+    """Steps between rows of metrics."""
+    checkpoint_every_seconds: NonNegativeFloat = 300
+    """Time between a run folder's checkpoints. There is also one at the start and at the end."""
+
+    @model_validator(mode="after")
+    def _target_is_checked(self) -> Self:
+        if self.target_return is not None and self.evaluate_every_steps is None:
+            raise ValueError("target_return needs evaluate_every_steps")
+        return self
+
+    def env_id(self) -> str:
+        """The environment's id, which must be set."""
+        if self.env is None:
+            raise SpecError("there is no environment; set this key, or pass one", ("run", "env"))
+        return self.env
 
     def changed(self, **changes: Any) -> "Run":
         """These settings with some changed; None leaves one as it is."""
@@ -39,6 +61,4 @@ class Run(Spec, type=None):
         if env is not None and not isinstance(env, str):
             return open_environments(env, codec, 1, {})
         run = self.changed(env=env, num_envs=count)
-        if run.env is None:
-            raise SpecError("there is no environment; set this key or pass one", ("run", "env"))
-        return open_environments(run.env, codec, run.num_envs, run.env_options)
+        return open_environments(run.env_id(), codec, run.num_envs, run.env_options)

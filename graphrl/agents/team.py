@@ -99,10 +99,12 @@ class VDN(Team):
 
     @graph_fn
     def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
-        value = self.joint_value(self.online, self.online.agents(batch.observation), batch.action)
-        error = ops.check_shape(self.td_target(batch.outcome) - value, value.shape)
+        now = self.online.agents(batch.observation)
+        value = self.joint_value(self.online, now, batch.action)
+        error = ops.check_shape(self.td_target(batch.outcome) - value, value.shape)[:, None]
         loss = batch.weighted_mean(error * error)
-        return loss, ({"loss": loss, "mean_q": batch.mean(value)}, error[:, None])
+        metrics = {"loss": loss, "mean_q": batch.mean(value)}
+        return loss, (metrics | {"td_errors": error, "q_values": now.q, "joint_q": value}, error)
 
 
 class QMIX(VDN):

@@ -7,7 +7,17 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from graphrl.spaces.codec import ALL_ROWS, MASK_KEY, Codec, Info, Seen, Step, take_rows
+from graphrl.envs.replaying import MAX_RECORDED_STEPS, Recording
+from graphrl.spaces.codec import (
+    ALL_ROWS,
+    MASK_KEY,
+    Codec,
+    Info,
+    Seen,
+    Step,
+    replace_rows,
+    take_rows,
+)
 
 
 class Environments:
@@ -23,6 +33,14 @@ class Environments:
         """Take one action in each."""
         raise NotImplementedError
 
+    def get_state(self) -> dict[str, Any] | None:
+        """What it takes to come back to the running episodes, if that is possible."""
+        return None
+
+    def set_state(self, state: dict[str, Any] | None) -> bool:
+        """Try to come back to those episodes, and say whether that worked."""
+        return False
+
 
 class EnvList(Environments):
     """Plain environments, stepped one after another."""
@@ -30,22 +48,53 @@ class EnvList(Environments):
     def __init__(self, envs: Sequence[Any], codec: Codec) -> None:
         self.envs, self.codec, self.count = envs, codec, len(envs)
         self._steps = [env.step for env in envs]
+        self._recordings = [Recording(None, None, []) for _ in envs]
 
-    def _encode(self, starts: list[tuple[Any, Info]]) -> Seen:
+    def _start(self, rows: Sequence[int], seed: int | None) -> Seen:
+        starts = []
+        for row in rows:
+            own_seed = None if seed is None else seed + row
+            self._recordings[row] = Recording.before_reset(self.envs[row], own_seed)
+            starts.append(self.envs[row].reset(seed=own_seed))
         return self.codec.encode([start[0] for start in starts], [start[1] for start in starts])
 
     def reset(self, seed: int) -> Seen:
-        return self._encode([env.reset(seed=seed + i) for i, env in enumerate(self.envs)])
+        self._latest = self._start(range(self.count), seed)
+        return self._latest
 
     def step(self, actions: np.ndarray) -> Step:
         codec = self.codec
         results = list(map(operator.call, self._steps, codec.decode_actions(actions)))
+        for row, action in enumerate(actions.tolist()):
+            if len(taken := self._recordings[row].actions) < MAX_RECORDED_STEPS:
+                taken.append(action)
         # Encoding copies, which must come before a reset can reuse an environment's array.
         step = codec.encode_step(results)
+        self._latest = step.following
         if not step.ended:
             return step
-        first = self._encode([self.envs[i].reset() for i in step.ended])
-        return step._replace(restarted=np.array(step.ended), first=first)
+        restarted, first = np.array(step.ended), self._start(step.ended, None)
+        self._latest = Seen(
+            replace_rows(step.following.observation, restarted, first.observation), None
+        )
+        return step._replace(restarted=restarted, first=first)
+
+    def get_state(self) -> dict[str, Any]:
+        recordings = [recording.get_state() for recording in self._recordings]
+        return {"recordings": recordings, "observation": self._latest.observation}
+
+    def set_state(self, state: dict[str, Any] | None) -> bool:
+        if state is None or len(state["recordings"]) != self.count:
+            return False
+        self._recordings = list(map(Recording.from_state, state["recordings"]))
+        self._latest = Seen(state["observation"], None)
+        for row, (env, recording) in enumerate(zip(self.envs, self._recordings, strict=True)):
+            seen = recording.replay(env, self.codec)
+            if seen is None or not self.codec.is_same(
+                take_rows(self._latest, slice(row, row + 1)), seen
+            ):
+                return False
+        return True
 
 
 class Vectorized(Environments):

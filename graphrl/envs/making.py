@@ -1,5 +1,6 @@
 """Making environments from ids, and taking those that users made."""
 
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
@@ -22,6 +23,9 @@ EnvSource = Any
 
 def _registered_id(name: str) -> str:
     """The id as Gymnasium spells it, after loading the package that registers it."""
+    module, colon, _ = name.partition(":")
+    if colon and module not in sys.modules:  # Else a spec or checkpoint could run any module.
+        raise SpecError(f"{name} names a module; import that first, as with --import {module}")
     namespace = name.lower().partition("/")[0]
     if namespace == "ale" or "noframeskip" in namespace:
         import_extra("ale_py", "atari")
@@ -95,6 +99,19 @@ def codec_for(source: EnvSource, options: Mapping[str, Any], for_team: bool) -> 
         return (
             TeamCodec(*_spaces(env), teams.state_space(env)) if for_team else Codec(*_spaces(env))
         )
+
+
+@contextmanager
+def rendering_env(name: str, options: Mapping[str, Any], for_team: bool) -> Iterator[Any]:
+    """Yield one environment whose `render` gives pictures."""
+    with ExitStack() as stack:
+        (env,) = _environments(name, 1, {**options, "render_mode": "rgb_array"}, for_team, stack)
+        try:
+            yield env
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise NotInstalledError(
+                f"drawing {name} needs pygame; {install_hint('plot')}"
+            ) from error
 
 
 @contextmanager

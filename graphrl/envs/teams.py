@@ -76,6 +76,7 @@ class TeamEnv:
 
     def __init__(self, env: Any, with_state: bool) -> None:
         self.env, self.with_state = env, with_state
+        self.unwrapped = getattr(env, "unwrapped", env)
 
     def _infos(self, infos: dict[Any, Any]) -> dict[Any, Any]:
         return {**infos, STATE_KEY: self.env.state()} if self.with_state else infos

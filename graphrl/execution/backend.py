@@ -3,17 +3,17 @@
 import functools
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import numpy as np
 
 from graphrl import ops, tree
-from graphrl.errors import SpecError, import_extra
-from graphrl.graph import EntryPoint
+from graphrl.errors import BuildError, SpecError, import_extra
+from graphrl.graph import EntryPoint, Graph
 from graphrl.graph.frame import Frame
 from graphrl.ops import Primitives, Tensor
-from graphrl.spec import unknown
+from graphrl.spec import Spec, unknown
 from graphrl.tree import Tree
 
 _LIBRARIES = ("numpy", "torch", "tensorflow")
@@ -57,6 +57,33 @@ class Backend:
 def installed_backends() -> list[str]:
     """The backends that can run here. Nothing is imported to find out."""
     return [name for name in _LIBRARIES if importlib.util.find_spec(name)]
+
+
+def is_installed(backend: str) -> bool:
+    """Whether the backend of that name can run here."""
+    return backend.partition("_")[0] in installed_backends()
+
+
+def _needed_libraries(components: Iterable[Any]) -> dict[str, Any]:
+    """The components that wrap a framework's own model, by that framework."""
+    wrappers = [part for part in components if getattr(type(part), "library", None) in _LIBRARIES]
+    return {part.library: part for part in reversed(wrappers)}
+
+
+def cheapest_backend(spec: Spec) -> str:
+    """NumPy, which loads nothing, unless the spec wraps a framework's model."""
+    return next(iter(_needed_libraries(spec.walk())), "numpy")
+
+
+def check_backend(graph: Graph, backend: str) -> str:
+    """Refuse a backend that cannot run a wrapped model; for "auto", choose the one that can."""
+    for library, part in _needed_libraries(graph.paths).items():
+        backend = library if backend == "auto" else backend
+        if backend.lower().partition("_")[0] != library:
+            raise BuildError(
+                f"{graph.paths[part]} wraps a {library} model, which cannot run on {backend}"
+            )
+    return backend
 
 
 def load_backend(name: str) -> Backend:

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from graphrl.errors import DataError
-from graphrl.execution.backend import Backend, Function, load_backend
+from graphrl.execution.backend import Backend, Function, check_backend, load_backend
 from graphrl.execution.threads import MIN_THREADED_PRODUCTS, on_one_thread
 from graphrl.graph import Graph, Mode, Variable
 from graphrl.graph.frame import Frame, Values, new_host
 from graphrl.ops import Tensor
 from graphrl.spec import unknown
+from graphrl.tree import Tree
 
 _REUSED_BYTES = 31 * 2**20
 
@@ -34,7 +35,11 @@ class Executor:
     """
 
     def __init__(self, graph: Graph, backend: str = "numpy") -> None:
-        self.graph, self.backend, self._numpy = graph, load_backend(backend), load_backend("numpy")
+        self.graph, self.backend, self._numpy = (
+            graph,
+            load_backend(check_backend(graph, backend)),
+            load_backend("numpy"),
+        )
         # Once a block this large has been freed, glibc keeps smaller ones for reuse. Else the
         # temporaries of each update go back to the system, and their pages fault in again.
         np.empty(_REUSED_BYTES, np.uint8)
@@ -76,6 +81,23 @@ class Executor:
                 raise DataError(f"the value for {path} holds NaN or infinity")
         for variable, array in checked.items():
             self._host_frame.run(variable.assign, array)
+
+    def call_on_host(self, function: Function, *arguments: Tree) -> Tree:
+        """Run any graph function on NumPy, in evaluation, with the current values."""
+        return self._host_frame.run(function, *arguments)
+
+    def get_state(self) -> dict[str, Any]:
+        """All variables, counters and random streams."""
+        generators = {mode: rng.bit_generator.state for mode, rng in self.host.generators.items()}
+        variables = self.get(self.graph.variables.values())
+        return {"variables": variables, "counts": dict(self.host.counts), "generators": generators}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """The inverse of `get_state`."""
+        self.set(state["variables"])
+        self.host.counts.update(state["counts"])
+        for mode, rng in self.host.generators.items():
+            rng.bit_generator.state = state["generators"][mode]
 
     def snapshot(self) -> tuple[dict[Any, Any], ...]:
         """The current values, for `restore`."""

@@ -59,22 +59,18 @@ class _Trace(Trace):
             new_state = tree.leaves(new_carry), [v.value for v in threaded], self.position
             return new_state, output
 
-        # The outputs' shapes are needed before the loop is made, so the body is traced first.
-        state = (
-            tree.leaves(carry),
-            [variable.value for variable in threaded],
-            tf.convert_to_tensor(self.position),
-        )
+        state = tree.leaves(carry), [v.value for v in threaded], tf.convert_to_tensor(self.position)
         items = tree.leaves(inputs)
-        traced = tf.function(lambda *given: self._scoped(step, *given), autograph=False)
-        concrete = traced.get_concrete_function(state, [x[0] for x in items])
-        template = concrete.structured_outputs[1]
+        # The outputs' shapes are needed before the loop is made, so the body is traced for them first.
+        trial = tf.function(lambda *given: self._scoped(step, *given), autograph=False)
+        template = trial.get_concrete_function(state, [x[0] for x in items]).structured_outputs[1]
+        del self.feeds[earlier_feeds:]
         stacks = [
             tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in tree.leaves(template)
         ]
 
         def iterate(index: Tensor, state: Any, stacks: list[Any]) -> Any:
-            state, output = concrete(state, [tf.gather(x, index) for x in items])
+            state, output = self._scoped(step, state, [tf.gather(x, index) for x in items])
             pairs = zip(stacks, tree.leaves(output), strict=True)
             return index + 1, state, [stack.write(index, x) for stack, x in pairs]
 

@@ -1,12 +1,12 @@
 """The local worker: it steps environments with an actor's actions, and keeps the score."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from graphrl.envs import Environments
-from graphrl.spaces.codec import ALL_ROWS, Seen, Step
+from graphrl.spaces.codec import ALL_ROWS, Step
 
 
 class Actor(Protocol):
@@ -26,13 +26,27 @@ class Finished(NamedTuple):
 
 
 class Worker:
-    """Runs episodes in a group of environments, starting new ones as they end."""
+    """Runs episodes in a group of environments, starting new ones as they end.
 
-    def __init__(self, envs: Environments, make_actor: Callable[[Seen], Actor], seed: int) -> None:
-        self.envs, self.actor = envs, make_actor(envs.reset(seed))
-        self.finished: list[Finished] = []
+    With `state`, from `get_state`, it goes on counting episodes that are under way.
+    """
+
+    def __init__(
+        self,
+        envs: Environments,
+        actor: Actor,
+        on_episode_end: Callable[[Finished], None],
+        state: dict[str, Any] | None = None,
+    ) -> None:
+        self.envs, self.actor, self.on_episode_end = envs, actor, on_episode_end
         self.ticks = 0
         self.returns, self.start_ticks = np.zeros(envs.count), np.zeros(envs.count, int)
+        if state is not None:
+            self.returns[:], self.start_ticks[:] = state["returns"], -state["lengths"]
+
+    def get_state(self) -> dict[str, Any]:
+        """The returns and lengths of the running episodes."""
+        return {"returns": self.returns.copy(), "lengths": self.ticks - self.start_ticks}
 
     def step(self) -> None:
         """Take one step in each environment."""
@@ -47,6 +61,6 @@ class Worker:
         if step.ended:
             for env in np.arange(self.envs.count)[step.rows][step.ended].tolist():
                 length = self.ticks - int(self.start_ticks[env])
-                self.finished.append(Finished(env, float(self.returns[env]), length))
+                self.on_episode_end(Finished(env, float(self.returns[env]), length))
         if step.restarted is not None:
             self.returns[step.restarted], self.start_ticks[step.restarted] = 0, self.ticks

@@ -1,8 +1,8 @@
 """Building: a dry run on NumPy that creates variables and records the dataflow."""
 
 import traceback
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,8 @@ from graphrl.errors import BuildError
 from graphrl.graph.component import Component
 from graphrl.graph.dry_run import DryRun
 from graphrl.graph.episodes import EpisodeState
-from graphrl.graph.graph import EntryPoint, Graph
+from graphrl.graph.graph import Call, EntryPoint, Graph
+from graphrl.graph.provenance import sources_of, tag
 from graphrl.graph.variable import Counter, Pack, Variable
 from graphrl.spaces import Ranked
 from graphrl.tree import Tree
@@ -24,21 +25,16 @@ BATCH_SIZE, TIME_STEPS = 7, 11
 _LIBRARIES = (Path(__file__).parents[1], Path(np.__file__).parent)
 
 
-@dataclass
-class _Origin:
-    array: Any  # Held so that its id is not used again.
-    space: Ranked
-    node: str
-
-
 class Builder:
     """Builds the components under `root`, one entry point at a time."""
 
     def __init__(self, root: Component, seed: int) -> None:
         self.graph = Graph(seed)
         self._first_spaces: dict[Component, str] = {}
-        self._origins: dict[int, _Origin] = {}
-        self._callers: list[str] = []
+        self._spaces: dict[int, tuple[Any, Ranked]] = {}
+        """By an array's id. The array is held, so that its id is not used again."""
+        self._calls: list[Call] = []
+        self._running: list[Call] = []
         self._has_time = False
         self._located: BuildError | None = None
         self._rng = seeding.generator(seed, "examples")
@@ -46,15 +42,28 @@ class Builder:
 
     def add(self, name: str, entry: EntryPoint) -> EntryPoint:
         """Run an entry point on examples, and fill in what it returns, reads and writes."""
-        self._callers, self._origins, self._has_time = [name], {}, False
-        self.graph.nodes[name] = {"component": None}
+        self._spaces, self._has_time, self._calls = {}, False, entry.calls
         examples = tree.map_leaves(self._example, entry.inputs)
         with np.errstate(all="ignore"):
             outputs = DryRun(self, self.graph, entry).run(entry.function, *examples)
         entry.products //= BATCH_SIZE
-        entry.outputs = tree.map_leaves(lambda array: self._origin(array).space, outputs)
+        entry.outputs, entry.output_sources = (
+            tree.map_leaves(self._ranked, outputs),
+            sources_of(outputs),
+        )
         self.graph.entry_points[name] = entry
         return entry
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Calls inside are left out of the entry point's record."""
+        recorded = len(self._calls)
+        yield
+        del self._calls[recorded:]
+
+    def generator(self, component: Component) -> np.random.Generator:
+        """Random numbers for a component that makes its initial weights by itself."""
+        return seeding.generator(self.graph.seed, self.graph.paths[component])
 
     def pack(self, members: Sequence[Variable]) -> Pack:
         """Store variables as one flat vector from now on."""
@@ -73,25 +82,30 @@ class Builder:
         """Run one graph function, creating the component's variables on its first call."""
         if component not in self.graph.paths:
             raise BuildError(
-                f"{self._callers[-1]} calls a {type(component).__name__} that no component holds; "
-                "make it a field, or set it as an attribute in create_variables"
+                f"it calls a {type(component).__name__} that no component holds; "
+                "make that a field, or set it as an attribute in create_variables"
             )
         path = self.graph.paths[component]
-        node = f"{path or type(component).__name__}.{name}"
-        given = [self._origin(x) for x in tree.leaves([arguments, options]) if _is_array(x)]
-        self.graph.nodes.setdefault(node, {"component": component})
-        for origin in given:
-            self.graph.edges.setdefault((origin.node, node), {"space": origin.space})
-        met = ", ".join(str(origin.space) for origin in given)
-        self._callers.append(node)
+        given = [x for x in tree.leaves([arguments, options]) if _is_array(x)]
+        sources = {source: self._ranked(x) for x in given for source in sources_of(x)}
+        node, inputs = (
+            f"{path or type(component).__name__}.{name}",
+            [str(self._ranked(x)) for x in given],
+        )
+        call, met = Call(node, component, inputs, sources), ", ".join(inputs)
+        for caller in self._running:
+            caller.is_innermost &= not given
+        self._calls.append(call)
+        self._running.append(call)
         try:
             if component not in self._first_spaces:
                 self._first_spaces[component] = met
                 component.create_variables(*map(self.space_of, [*arguments, *options.values()]))
                 self.adopt(component, path)
             outputs = body(component, *arguments, **options)
-            for array in filter(_is_array, tree.leaves(outputs)):
-                self._origin(array)
+            if call.is_innermost:
+                outputs = tree.map_leaves(lambda x: self._made_by(call, x), outputs)
+            call.outputs = [str(self._ranked(x)) for x in tree.leaves(outputs) if _is_array(x)]
             return outputs
         except Exception as error:
             if error is self._located:
@@ -99,7 +113,7 @@ class Builder:
             self._located = self._locate(error, component, node, met)
             raise self._located from error
         finally:
-            self._callers.pop()
+            self._running.pop()
 
     def adopt(self, component: Component, path: str) -> None:
         """Give paths to a component and all that it holds. A shared part keeps its first path."""
@@ -121,16 +135,22 @@ class Builder:
         leading = (BATCH_SIZE,) * ranked.batch + (TIME_STEPS,) * ranked.time
 
         def example(leaf: Any) -> np.ndarray:
-            array = spaces.sample(leaf, leading, self._rng)
-            origin = _Origin(array, Ranked(leaf, ranked.batch, ranked.time), self._callers[0])
-            self._origins[id(array)] = origin
+            array = tag(spaces.sample(leaf, leading, self._rng), frozenset([None]))
+            self._spaces[id(array)] = array, Ranked(leaf, ranked.batch, ranked.time)
             return array
 
         return tree.map_leaves(example, spaces.space_tree(ranked.space))
 
-    def _origin(self, array: Any) -> _Origin:
-        """Where a value came from. One not seen before was made by the running function."""
-        if id(array) not in self._origins:
+    def _made_by(self, call: Call, value: Any) -> Any:
+        if not _is_array(value):
+            return value
+        tagged = tag(value, frozenset([call]))
+        self._spaces[id(tagged)] = tagged, self._ranked(value)
+        return tagged
+
+    def _ranked(self, array: Any) -> Ranked:
+        """The space of a value: an example's own, or else what its shape and dtype tell."""
+        if id(array) not in self._spaces:
             shape, dtype = np.shape(array), np.asarray(array).dtype
             if _is_array(array) and dtype == np.float64:
                 advice = "cast integers and NumPy constants to float32 before computing with them"
@@ -140,15 +160,15 @@ class Builder:
             batch = bool(shape) and shape[0] % BATCH_SIZE == 0
             time = batch and self._has_time and shape[1:2] == (TIME_STEPS,)
             space = Ranked(spaces.unbounded(shape[batch + time :], dtype), batch, time)
-            self._origins[id(array)] = _Origin(array, space, self._callers[-1])
-        return self._origins[id(array)]
+            self._spaces[id(array)] = array, space
+        return self._spaces[id(array)][1]
 
     def space_of(self, argument: Any) -> Any:
         """The space of an argument without its ranks. What holds no tensors is passed as it is."""
         found = tree.leaves(argument)
         if not found or not all(map(_is_array, found)):
             return argument
-        return spaces.tree_space(tree.map_leaves(lambda x: self._origin(x).space.space, argument))
+        return spaces.tree_space(tree.map_leaves(lambda x: self._ranked(x).space, argument))
 
     def _locate(self, error: Exception, component: Component, node: str, met: str) -> BuildError:
         lines = [f"{node} ({type(component).__name__}) cannot take {met or 'its input'}: {error}"]

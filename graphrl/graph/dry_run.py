@@ -9,8 +9,9 @@ from graphrl import ops, tree
 from graphrl.errors import BuildError
 from graphrl.graph.frame import Frame, new_host
 from graphrl.graph.graph import EntryPoint, Graph
+from graphrl.graph.provenance import passing_on, sources_of, tag
 from graphrl.graph.variable import Variable
-from graphrl.ops import Host, Primitives, Shape, Tensor
+from graphrl.ops import Host, Shape, Tensor
 from graphrl.tree import Tree
 
 
@@ -18,13 +19,12 @@ class DryRun(Frame):
     """Runs both sides of each branch, notes which variables are used, and keeps no changes."""
 
     def __init__(self, builder: Any, graph: Graph, entry: EntryPoint) -> None:
-        own: Primitives = {
-            "cond": self._cond,
-            "conv2d": self._conv2d,
-            "linear": self._linear,
-            "value_and_grad": self._value_and_grad,
-        }
-        super().__init__(ops.REFERENCE | own, {}, entry.mode, new_host(0))
+        counted = ops.REFERENCE | {"conv2d": self._conv2d, "linear": self._linear}
+        primitives = {name: passing_on(function) for name, function in counted.items()}
+        primitives.update(
+            cond=self._cond, scan=ops.REFERENCE["scan"], value_and_grad=self._value_and_grad
+        )
+        super().__init__(primitives, {}, entry.mode, new_host(0))
         self.builder, self.graph, self.entry = builder, graph, entry
         self._in_branch = False
 
@@ -41,7 +41,7 @@ class DryRun(Frame):
         if value.dtype != variable.dtype:
             raise BuildError(f"{variable.path} is {variable.dtype}, but is assigned {value.dtype}")
         self.entry.reads[variable] = self.entry.writes[variable] = None
-        super().write(variable, value)
+        super().write(variable, np.asarray(value))
 
     def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
         if self._in_branch:
@@ -72,4 +72,8 @@ class DryRun(Frame):
         self, function: Callable[[list[Tensor]], tuple[Tensor, Tree]], inputs: Sequence[Tensor]
     ) -> tuple[Tensor, Tree, Sequence[Tensor]]:
         loss, extras = function(list(inputs))
-        return ops.check_shape(loss, ()), extras, [np.zeros_like(x) for x in inputs]
+        return (
+            ops.check_shape(loss, ()),
+            extras,
+            tag([np.zeros_like(x) for x in inputs], sources_of(loss)),
+        )

@@ -34,7 +34,8 @@ def gradients(
 ) -> tuple[Tensor, Tree, list[Tensor]]:
     """Call `value, extras = loss()`; return both, and a flat gradient for each component."""
     if building():
-        variable_gradients(loss, [])  # Components create their variables when first called.
+        with ops.active.get().builder.rehearsal():  # Variables are made on a first call.
+            variable_gradients(loss, [])
     packs = [component.parameters() for component in components]
     value, extras, by_member = variable_gradients(loss, [v for pack in packs for v in pack.members])
     remaining = iter(by_member)

@@ -3,17 +3,32 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphrl.graph.component import Component
 from graphrl.graph.frame import Mode
 from graphrl.graph.variable import Variable
+from graphrl.spaces import Ranked
 from graphrl.tree import Tree
 
 if TYPE_CHECKING:
     import networkx
+
+
+@dataclass(eq=False)
+class Call:
+    """One call of a graph function in the dry run."""
+
+    node: str
+    component: Component
+    inputs: list[str]
+    sources: dict["Call | None", Ranked]
+    """The innermost calls that each input was computed from; None is the entry point."""
+    outputs: list[str] = field(default_factory=list)
+    is_innermost: bool = True
+    """Whether it hands no tensor to another graph function."""
 
 
 @dataclass
@@ -30,6 +45,8 @@ class EntryPoint:
     outputs: Tree = None
     reads: dict[Variable, None] = field(default_factory=dict)
     writes: dict[Variable, None] = field(default_factory=dict)
+    calls: list[Call] = field(default_factory=list)
+    output_sources: frozenset[Call | None] = frozenset()
     products: int = 0
     """The multiplications in dense and convolutional layers, for each row of a batch."""
     convolves: bool = False
@@ -45,15 +62,18 @@ class Graph:
     variables: dict[str, Variable] = field(default_factory=dict)
     initial_values: dict[Variable, np.ndarray] = field(default_factory=dict)
     """By unit of storage: packs, and the variables outside any."""
-    nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
-    edges: dict[tuple[str, str], dict[str, Any]] = field(default_factory=dict)
 
     @cached_property
     def dataflow(self) -> "networkx.DiGraph[str]":
-        """Graph functions as nodes named `path.function`; each edge has the `space` that flows."""
+        """Innermost graph functions as nodes `path.function`; each edge has its `space`."""
         import networkx
 
         dataflow: networkx.DiGraph[str] = networkx.DiGraph()
-        dataflow.add_nodes_from(self.nodes.items())
-        dataflow.add_edges_from((*ends, data) for ends, data in self.edges.items())
+        for name, entry in self.entry_points.items():
+            for call in (call for call in entry.calls if call.is_innermost):
+                dataflow.add_node(call.node, component=call.component)
+                for source, space in call.sources.items():
+                    dataflow.add_edge(
+                        name if source is None else source.node, call.node, space=space
+                    )
         return dataflow

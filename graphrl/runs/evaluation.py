@@ -1,6 +1,5 @@
 """Measuring an agent's greedy policy."""
 
-import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,7 @@ from graphrl.agents import Agent
 from graphrl.agents.actor import Actor
 from graphrl.envs import EnvSource
 from graphrl.errors import DataError
-from graphrl.execution.worker import Worker
+from graphrl.execution.worker import Finished, Worker
 
 MAX_EPISODE_STEPS = 200_000
 
@@ -49,14 +48,15 @@ def evaluate(
     if seed is None:
         seed = int(seeding.generator(agent.seed, "evaluation").integers(2**30))
     with agent.spec.run.open(env, agent.codec, 1) as envs:
-        worker = Worker(envs, functools.partial(Actor, agent, "evaluate"), seed)
+        ended: list[Finished] = []
+        worker = Worker(envs, Actor(agent, "evaluate", envs.reset(seed)), ended.append)
         # A fixed share for each environment: taking the first to end would favour short episodes.
         shares = [len(part) for part in np.array_split(range(episodes), envs.count)]
         counted, last_counted_tick = [], 0
         while any(shares):
             worker.step()
-            while worker.finished:
-                if shares[(episode := worker.finished.pop(0)).env]:
+            while ended:
+                if shares[(episode := ended.pop(0)).env]:
                     shares[episode.env] -= 1
                     counted.append(episode)
                     last_counted_tick = worker.ticks

@@ -1,9 +1,12 @@
 """Training an agent in its environment."""
 
+import contextlib
 import functools
+import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from tqdm import tqdm
@@ -11,11 +14,15 @@ from tqdm import tqdm
 from graphrl import seeding
 from graphrl.agents import Agent
 from graphrl.agents.actor import Actor
-from graphrl.envs import EnvSource
+from graphrl.agents.checkpoints import Folder
+from graphrl.envs import Environments, EnvSource
 from graphrl.errors import SpecError
-from graphrl.execution.worker import Worker
+from graphrl.execution.worker import Finished, Worker
+from graphrl.runs.callbacks import Callback, Evaluate, Session
+from graphrl.runs.evaluation import Evaluation
+from graphrl.runs.folder import RunFolder
 
-_PROGRESS_EVERY_STEPS = 250
+_PAUSE_EVERY_STEPS = 250
 _RECENT_EPISODES = 20
 
 
@@ -40,6 +47,8 @@ class Training:
     """Of the last update."""
     steady: Progress
     """The part after the first round of updates, which pays for tracing and compiling."""
+    evaluation: Evaluation | None
+    """The last one, if there was any."""
 
 
 def train(
@@ -48,52 +57,169 @@ def train(
     steps: int | None = None,
     *,
     num_envs: int | None = None,
+    out: Folder | None = None,
+    callbacks: Sequence[Callback] = (),
     progress: bool = False,
 ) -> Training:
-    """Train for `steps` more environment steps, starting new episodes.
+    """Train for `steps` more environment steps, going on with the episodes of the last call.
 
     Args:
         agent: The agent.
-        env: An id, an `Env` or a `VectorEnv`. By default the spec's `run.env`.
+        env: An id, an `Env`, a `VectorEnv` or a `ParallelEnv`. By default the spec's `run.env`.
         steps: Summed over all environments, which all step together. By default `run.steps`.
         num_envs: How many copies to make from an id. By default `run.num_envs`.
+        out: A run folder, for metrics and checkpoints: a new one, or the one this agent continues.
+        callbacks: Called in this order.
         progress: Show a progress bar.
     """
-    run, learner, host = agent.spec.run, agent.learner, agent.executor.host
-    steps = run.changed(steps=steps).steps
+    run = agent.spec.run.changed(steps=steps)
+    callbacks = _with_evaluation(agent, env, callbacks)
+    folder = None if out is None else RunFolder(out, agent)
+    session = Session(agent, [*callbacks, folder] if folder else callbacks)
+    with contextlib.ExitStack() as stack:
+        envs = stack.enter_context(run.open(env, agent.codec, num_envs))
+        _check_memory(agent, envs)
+        if folder is not None:
+            stack.enter_context(folder.writing(session))
+        bar = stack.enter_context(
+            tqdm(total=run.steps, unit="step", disable=not progress, dynamic_ncols=True)
+        )
+        stack.enter_context(agent.learner.watched(*_update_hooks(session)))
+        return _Loop(session, envs, folder, bar).run(run.steps)
 
-    def since(mark: Progress) -> Progress:
-        seconds = time.perf_counter() - mark.seconds
-        return Progress(host.steps - mark.steps, learner.updates - mark.updates, seconds)
 
-    start = since(Progress(0, 0, 0))
-    first_step, warm = host.steps, None
-    with run.open(env, agent.codec, num_envs) as envs:
-        ring = learner.memory.steps
-        if envs.count > ring.capacity - ring.permanent:
-            raise SpecError(
-                f"must hold a step of all {envs.count} environments", ("memory", "capacity")
-            )
+def _with_evaluation(agent: Agent, env: EnvSource, callbacks: Sequence[Callback]) -> list[Callback]:
+    """The callbacks, with the evaluation that the spec asks for unless they have their own."""
+    run = agent.spec.run
+    if any(
+        isinstance(callback, Evaluate)
+        and callback.env is env is not None
+        and not isinstance(env, str)
+        for callback in callbacks
+    ):
+        raise ValueError("evaluating during training needs an environment of its own")
+    if run.evaluate_every_steps is None or any(isinstance(c, Evaluate) for c in callbacks):
+        return list(callbacks)
+    if env is not None and not isinstance(env, str):
+        advice = "train on an id, or pass graphrl.Evaluate(another_env, ...) as a callback"
+        raise SpecError(
+            f"needs an environment of its own; {advice}", ("run", "evaluate_every_steps")
+        )
+    return [
+        *callbacks,
+        Evaluate(env, run.evaluate_every_steps, run.evaluation_episodes, run.target_return),
+    ]
+
+
+def _check_memory(agent: Agent, envs: Environments) -> None:
+    ring = agent.learner.memory.steps
+    if envs.count > ring.capacity - ring.permanent:
+        raise SpecError(
+            f"must hold a step of all {envs.count} environments", ("memory", "capacity")
+        )
+    if agent.algorithm.imitation() is not None and not ring.permanent:
+        advice = 'set "file" or "minari", or call agent.add_demonstrations'
+        raise SpecError(f"there are none; {advice}", ("demonstrations",))
+
+
+def _update_hooks(session: Session) -> list[Any]:
+    names = ("on_update_start", "on_update_end")
+    return [functools.partial(session.notify, n) if session.hooks(n) else None for n in names]
+
+
+class _Loop:
+    """Steps and updates. Between stretches of them, it attends to timers, logs and checkpoints."""
+
+    def __init__(
+        self, session: Session, envs: Environments, folder: RunFolder | None, bar: Any
+    ) -> None:
+        self.session, self.agent, self.folder, self.bar = session, session.agent, folder, bar
+        self.start = self.last_logged = self._since(Progress(0, 0, 0))
+        self.warm: Progress | None = None
+        self.returns: list[float] = []
+        self.logged_returns = 0
+        self.episode_hooks = session.hooks("on_episode_end")
+        self.worker = self._worker(envs)
+
+    def _worker(self, envs: Environments) -> Worker:
+        agent, saved = self.agent, self.agent.episodes
+        agent.episodes = None  # If training fails, they are out of date.
+        if saved is not None:
+            if envs.set_state(saved["environments"]):
+                return Worker(
+                    envs, Actor(agent, "collect", saved["actor"]), self._ended, saved["worker"]
+                )
+            problem = "the environments do not replay to where they were"
+            print(f"graphrl: {problem}, so new episodes start", file=sys.stderr)
+        seed = int(seeding.generator(agent.seed, f"environments/{agent.steps}").integers(2**30))
+        return Worker(envs, Actor(agent, "collect", envs.reset(seed)), self._ended)
+
+    def _since(self, mark: Progress) -> Progress:
+        agent, seconds = self.agent, time.perf_counter() - mark.seconds
+        return Progress(agent.steps - mark.steps, agent.updates - mark.updates, seconds)
+
+    def _ended(self, episode: Finished) -> None:
+        self.returns.append(episode.total_reward)
+        for hook in self.episode_hooks:
+            hook(self.session, episode)
+
+    def run(self, steps: int) -> Training:
+        session, agent, end = self.session, self.agent, self.agent.steps + steps
+        session.notify("on_start")
+        session.every(agent.spec.run.log_every_steps, self._log)
         if (dqfd := agent.algorithm.imitation()) is not None:
-            if not ring.permanent:
-                advice = 'set "file" or "minari", or call agent.add_demonstrations'
-                raise SpecError(f"there are none; {advice}", ("demonstrations",))
-            learner.update(max(0, dqfd.pretrain_updates - learner.updates))
-        seed = int(seeding.generator(agent.seed, f"environments/{first_step}").integers(2**30))
-        worker = Worker(envs, functools.partial(Actor, agent, "collect"), seed)
-        learner.forget_due()  # Steps observed by hand are the user's to learn from.
-        end = first_step + steps
-        with tqdm(total=steps, unit="step", disable=not progress, dynamic_ncols=True) as bar:
-            while host.steps < end:
-                pause = min(host.steps + _PROGRESS_EVERY_STEPS, end)
-                while host.steps < pause:
-                    worker.step()
-                    if learner.update_if_due() and warm is None:
-                        warm = since(Progress(0, 0, 0))
-                if recent := [
-                    episode.total_reward for episode in worker.finished[-_RECENT_EPISODES:]
-                ]:
-                    bar.set_postfix_str(f"return {np.mean(recent):.1f}", refresh=False)
-                bar.update(min(host.steps, end) - first_step - bar.n)
-    returns = [episode.total_reward for episode in worker.finished]
-    return Training(*since(start), returns, dict(learner.metrics), since(warm or start))
+            while agent.updates < dqfd.pretrain_updates and not session.stopped:
+                agent.update(
+                    min(dqfd.pretrain_updates - agent.updates, agent.spec.updates_per_round)
+                )
+        agent.learner.forget_due()  # Steps observed by hand are the user's to learn from.
+        while (before := agent.steps) < end and not session.stopped:
+            multiples = [(before // every + 1) * every for every, _ in session.timers]
+            self._stretch(min(end, before + _PAUSE_EVERY_STEPS, *multiples))
+            for multiple, timer in zip(multiples, session.timers, strict=False):
+                if agent.steps >= multiple:
+                    timer.action(session)
+            if self.folder is not None and self.folder.save_is_due():
+                self._keep()
+            if not self.bar.disable:
+                if self.returns:
+                    recent = np.mean(self.returns[-_RECENT_EPISODES:])
+                    self.bar.set_postfix_str(f"return {recent:.1f}", refresh=False)
+                self.bar.update(min(agent.steps, end) - self.start.steps - self.bar.n)
+        total, steady = self._since(self.start), self._since(self.warm or self.start)
+        self.bar.close()
+        self._keep()
+        session.notify("on_end")
+        if session.logged or agent.steps > self.last_logged.steps:
+            self._log(session)
+        return Training(
+            *total, self.returns, dict(agent.learner.metrics), steady, session.evaluation
+        )
+
+    def _stretch(self, until: int) -> None:
+        session, host = self.session, self.agent.executor.host
+        step, update_if_due = self.worker.step, self.agent.learner.update_if_due
+        while host.steps < until and not session.stopped:
+            step()
+            if update_if_due() and self.warm is None:
+                self.warm = self._since(Progress(0, 0, 0))
+
+    def _keep(self) -> None:
+        """Hand the running episodes to the agent, and save it if there is a run folder."""
+        worker: Any = self.worker
+        parts = {"environments": worker.envs, "actor": worker.actor, "worker": worker}
+        self.agent.episodes = {name: part.get_state() for name, part in parts.items()}
+        if self.folder is not None:
+            self.folder.save()
+
+    def _log(self, session: Session) -> None:
+        agent, passed = self.agent, self._since(self.last_logged)
+        row: dict[str, float] = {"steps": agent.steps}
+        if passed.steps:
+            row |= {"updates": agent.updates, "steps_per_second": passed.steps / passed.seconds}
+            row |= agent.learner.metrics if passed.updates else {}
+        if returns := self.returns[self.logged_returns :]:
+            row["episode_return"] = sum(returns) / len(returns)
+        row, session.logged = row | session.logged, {}
+        self.last_logged, self.logged_returns = self._since(Progress(0, 0, 0)), len(self.returns)
+        session.notify("on_log", row)

@@ -1,5 +1,7 @@
 """Discrete action spaces as rows of independent choices."""
 
+import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -39,16 +41,20 @@ class Branches:
         parts = [leaf.reshape(len(leaf), -1) for leaf in tree.leaves(self._reader(actions))]
         return (np.concatenate(parts, 1) if len(parts) > 1 else parts[0]) - self.starts
 
-    def decode_batch(self, indices: np.ndarray) -> Tree:
-        """Members of the space for indices [B, K], batched as a vector environment takes them."""
-        values, end = indices + self.starts, 0
+    def split(self, values: Any, reshape: Callable[..., Any]) -> Tree:
+        """Values [B, K], in any kind of array, as a batch in the form of the space."""
+        end = 0
 
-        def cut(leaf: Any) -> np.ndarray:
+        def cut(leaf: Any) -> Any:
             nonlocal end
-            part = values[:, end : (end := end + int(np.prod(leaf.shape)))]
-            return part.reshape(len(values), *leaf.shape).astype(leaf.dtype)
+            return reshape(values[:, end : (end := end + math.prod(leaf.shape))], (-1, *leaf.shape))
 
         return tree.map_leaves(cut, self._spaces)
+
+    def decode_batch(self, indices: np.ndarray) -> Tree:
+        """Members of the space for indices [B, K], batched as a vector environment takes them."""
+        batch = self.split(indices + self.starts, np.ndarray.reshape)
+        return tree.map_leaves(lambda x, leaf: x.astype(leaf.dtype), batch, self._spaces)
 
     def decode(self, indices: np.ndarray) -> list[Any]:
         """A member of the space for each row of indices [B, K]."""

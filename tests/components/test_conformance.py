@@ -69,11 +69,22 @@ IN_AGENTS = {
 }
 TEAMS = {"vdn": {}, "qmix": {}, "qtran": {"variant": "alt"}, "had3qn": {}}
 OTHERS = {"dqfd", "target_sync"}
+# Each runs on one backend only; see test_foreign.py.
+FOREIGN = {"keras_layer", "torch_module"}
 
 
 def test_every_component_is_covered():
     built_in = {kind.type_name for kind in registered() if kind.__module__.startswith("graphrl.")}
-    assert built_in == {*LAYERS, *SCHEDULES, *OPTIMIZERS, *VALUES, *IN_AGENTS, *TEAMS, *OTHERS}
+    assert built_in == {
+        *LAYERS,
+        *SCHEDULES,
+        *OPTIMIZERS,
+        *VALUES,
+        *IN_AGENTS,
+        *TEAMS,
+        *OTHERS,
+        *FOREIGN,
+    }
 
 
 def test_every_field_has_a_description():

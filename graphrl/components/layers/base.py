@@ -22,7 +22,9 @@ class Layer(Component, type=None):
     def accepts(cls, candidate: type[Spec]) -> bool:
         # A user's plain component serves as a layer too, if it can be called.
         bases = [base for base in candidate.__mro__ if base.__module__.startswith("graphrl.")]
-        plain = bases[0] is Component and "__call__" in dir(candidate)
+        plain = bases[0].__module__.startswith(
+            ("graphrl.graph.", "graphrl.execution.")
+        ) and "__call__" in dir(candidate)
         return issubclass(candidate, cls) or (cls is Layer and plain)
 
     def __call__(self, inputs: Tree) -> Tree:

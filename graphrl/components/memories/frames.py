@@ -1,12 +1,14 @@
 """Storage for observations that keeps each large frame once."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from graphrl import spaces, tree
 from graphrl.spaces import AnySpace
 from graphrl.spaces.images import guess_channels
+from graphrl.storage import PART_BYTES, Chunks
 from graphrl.tree import Tree
 
 Slots = slice | np.ndarray
@@ -71,6 +73,31 @@ class _Layout:
         if self.shared:
             return FrameColumn(capacity, self)
         return np.zeros((capacity, *self.shape), self.dtype)
+
+
+def save_column_pair(before: Any, after: Any, size: int) -> dict[str, Any]:
+    """The first rows of a leaf's two columns. Frames are stored once there too, a few at a time."""
+    if isinstance(before, np.ndarray):
+        return {"before": Chunks.of(before[:size]), "after": Chunks.of(after[:size])}
+    frames = np.concatenate([before.frames[:size], after.frames[:size]]).ravel()
+    identities = np.fromiter(map(id, frames), np.int64, len(frames))
+    _, first_use, numbers = np.unique(identities, return_index=True, return_inverse=True)
+    frame_bytes = before.layout.bytes // before.layout.count
+    count = max(1, PART_BYTES // frame_bytes)
+    groups = (frames[first_use[start : start + count]] for start in range(0, len(first_use), count))
+    pieces = (np.frombuffer(b"".join(group), np.uint8).reshape(-1, frame_bytes) for group in groups)
+    return {"frames": Chunks(pieces), "numbers": numbers.reshape(2, size, before.layout.count)}
+
+
+def load_column_pair(before: Any, after: Any, saved: dict[str, Any]) -> None:
+    """The inverse of `save_column_pair`."""
+    if isinstance(before, np.ndarray):
+        saved["before"].fill(before)
+        saved["after"].fill(after)
+        return
+    frames = np.array([row.tobytes() for piece in saved["frames"].pieces for row in piece], object)
+    for column, numbers in zip((before, after), saved["numbers"], strict=True):
+        column.frames[: len(numbers)] = frames[numbers]
 
 
 def observation_bytes(space: AnySpace) -> int:

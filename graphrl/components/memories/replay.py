@@ -1,6 +1,7 @@
 """Replay memories. They run on the host, so they are written in NumPy."""
 
 import functools
+from typing import Any
 
 import numpy as np
 import psutil
@@ -14,6 +15,7 @@ from graphrl.components.schedules import FractionSchedule, Linear
 from graphrl.errors import BuildError
 from graphrl.graph import Component
 from graphrl.spaces import AnySpace, Branches
+from graphrl.storage import Chunks
 
 _BOOKKEEPING_BYTES = 32
 
@@ -66,6 +68,14 @@ class Memory(Component, type=None):
     def update_priorities(self, slots: np.ndarray, signals: np.ndarray) -> None:
         """Take note of how much there was to learn from the steps just drawn."""
 
+    def get_state(self) -> dict[str, Any]:
+        """What a checkpoint holds of this memory: arrays and JSON values, in dicts and lists."""
+        return {"steps": self.steps.get_state()}
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """The inverse of `get_state`."""
+        self.steps.set_state(state["steps"])
+
 
 class Replay(Memory):
     """A ring of steps, drawn uniformly."""
@@ -114,6 +124,18 @@ class Prioritized(Memory):
         self.tree.set(slots := slots.ravel(), masses)
         self.largest_mass = max(self.largest_mass, masses[masses.argmax()])
         self._note_lightest(slots[self.tree.masses.take(slots).argmin()])
+
+    def get_state(self) -> dict[str, Any]:
+        masses = Chunks.of(self.tree.masses[: self.steps.size])
+        own = {"masses": masses, "largest_mass": float(self.largest_mass), "entered": self.entered}
+        return super().get_state() | own
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.largest_mass, self.entered = state["largest_mass"], state["entered"]
+        state["masses"].fill(self.tree.masses)
+        self.tree.sum_all()
+        self._least_mass = -1.0  # No step has it, so the next draw looks for the lightest.
 
     def _enter_new_steps(self) -> None:
         """Give the steps added since the last call the largest priority, all at once."""

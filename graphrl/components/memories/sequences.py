@@ -23,6 +23,10 @@ class Sequences(Transitions):
         self.length, self.burn_in = length, burn_in
         self.predecessor, self.place, self.window_start = np.zeros((3, capacity), np.int64)
 
+    def columns(self) -> dict[str, np.ndarray]:
+        names = ("predecessor", "place", "window_start")
+        return super().columns() | {name: getattr(self, name) for name in names}
+
     def link(self, number: int, slot: int, earlier: int | None) -> None:
         super().link(number, slot, earlier)
         self.predecessor[slot] = slot if earlier is None else earlier

@@ -37,6 +37,11 @@ class SumTree:
             slots = slots >> _BITS
             sums[slots] = level.take(slots, 0).dot(_ONES)
 
+    def sum_all(self) -> None:
+        """Take all sums afresh, after `masses` was written directly."""
+        for level, sums in self._parents:
+            sums[: len(level)] = level.dot(_ONES)
+
     def find(self, shares: np.ndarray) -> np.ndarray:
         """The slot at each share of the total mass, in (0, 1]. Empty slots must come last."""
         ends = _accumulate(self.top)

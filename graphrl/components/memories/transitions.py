@@ -1,14 +1,21 @@
 """A ring of single steps, linked within each episode."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from graphrl import tree
-from graphrl.components.memories.frames import Slots, observation_columns
+from graphrl.components.memories.frames import (
+    Slots,
+    load_column_pair,
+    observation_columns,
+    save_column_pair,
+)
 from graphrl.components.memories.records import Outcome
 from graphrl.spaces import AnySpace, Branches
 from graphrl.spaces.codec import Seen
+from graphrl.storage import Chunks
 from graphrl.tree import Tree
 
 NO_STEP = -1
@@ -37,6 +44,36 @@ class Transitions:
         self.linked, self.successor = linked, np.zeros(capacity if linked else 0, np.int64)
         self.mask: np.ndarray | None = None
         self.next_mask: np.ndarray | None = None
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """The arrays with a row for each slot, but for the observations."""
+        names = ("action", "reward", "terminated", "successor", "mask", "next_mask")
+        return {name: column for name in names if (column := getattr(self, name)) is not None}
+
+    def _observation_pairs(self) -> Iterator[tuple[Any, Any]]:
+        return zip(tree.leaves(self.observation), tree.leaves(self.next_observation), strict=True)
+
+    def get_state(self) -> dict[str, Any]:
+        """All steps, as views that are valid until the next one is added."""
+        return {
+            "counts": [self.size, self.permanent, self.added],
+            "columns": {
+                name: Chunks.of(column[: self.size]) for name, column in self.columns().items()
+            },
+            "observations": [
+                save_column_pair(*pair, self.size) for pair in self._observation_pairs()
+            ],
+        }
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        """The inverse of `get_state`."""
+        self.size, self.permanent, self.added = state["counts"]
+        if "mask" in state["columns"]:
+            self._add_masks(slice(0), None, None)
+        for name, column in self.columns().items():
+            state["columns"][name].fill(column)
+        for pair, saved in zip(self._observation_pairs(), state["observations"], strict=True):
+            load_column_pair(*pair, saved)
 
     def slot_of(self, number: Any) -> Any:
         """Where a step is stored, by the number of steps that were added before it."""

@@ -1,0 +1,99 @@
+"""What a checkpoint holds, and how an agent is made from one."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphrl import spaces, storage
+from graphrl.agents.algorithm import Algorithm
+from graphrl.errors import DataError
+from graphrl.spaces.codec import Codec
+from graphrl.spaces.team_codec import TeamCodec
+from graphrl.spec_files import SpecSource
+
+if TYPE_CHECKING:
+    from graphrl.agents.agent import Agent
+
+FORMAT_VERSION = 1
+LATEST, BEST = "latest", "best"
+"""The checkpoints' folders inside a run folder."""
+
+Folder = str | os.PathLike[str]
+
+
+def save(agent: "Agent", folder: Folder, policy_only: bool, notes: dict[str, Any]) -> None:
+    """Write a checkpoint. `notes` are for the run that the agent belongs to."""
+    codec = agent.codec
+    named = {
+        "observation": codec.observation_space,
+        "action": codec.action_space,
+        "state": codec.state_space,
+    }
+    state = {
+        "spec": agent.to_spec(),
+        "backend": agent.backend,
+        "spaces": {
+            name: spaces.to_json(space) for name, space in named.items() if space is not None
+        },
+        "steps": agent.steps,
+        "updates": agent.updates,
+        "uses_masks": agent.uses_masks,
+        "notes": notes,
+    }
+    if policy_only:
+        weights = agent.get_weights()
+        state["weights"] = {
+            path: x for path, x in weights.items() if not path.startswith("target/")
+        }
+    else:
+        state["training"] = {
+            "executor": agent.executor.get_state(),
+            "learner": agent.learner.get_state(),
+            "exploration": agent.rng.bit_generator.state,
+            "episodes": agent.episodes,
+            "own_loop": agent.own_loop.get_state(),
+        }
+    storage.write(Path(folder), FORMAT_VERSION, state)
+
+
+def read(folder: Folder) -> dict[str, Any]:
+    """The content of a checkpoint, or of a run folder's latest one."""
+    path = Path(folder)
+    is_run = not (path / storage.MANIFEST).exists() and (path / LATEST).is_dir()
+    return storage.read(path / LATEST if is_run else path, FORMAT_VERSION)
+
+
+def load(
+    kind: type["Agent"], state: dict[str, Any], backend: str, spec: SpecSource | Algorithm | None
+) -> "Agent":
+    """An agent as it was when `state` was saved."""
+    algorithm = Algorithm.from_spec(state["spec"] if spec is None else spec).clone()
+    observations, actions, *rest = map(spaces.from_json, state["spaces"].values())
+    if algorithm.for_teams:
+        agent = kind(
+            algorithm, TeamCodec(observations, actions, rest[0] if rest else None), backend
+        )
+    else:
+        agent = kind(algorithm, Codec(observations, actions), backend)
+    agent.executor.host.steps, agent.learner.updates = state["steps"], state["updates"]
+    if "weights" in state:
+        _check_paths(
+            state["weights"], [p for p in agent.get_weights() if not p.startswith("target/")]
+        )
+        agent.set_weights(state["weights"])
+        agent.executor.function("initialize", on_host=True)()
+        agent.learner.forget_due()
+        return agent
+    training = state["training"]
+    _check_paths(training["executor"]["variables"], agent.graph.variables)
+    agent.executor.set_state(training["executor"])
+    agent.learner.set_state(training["learner"])
+    agent.rng.bit_generator.state = training["exploration"]
+    agent.episodes = training["episodes"]
+    agent.own_loop.set_state(training["own_loop"])
+    return agent
+
+
+def _check_paths(saved: Any, built: Any) -> None:
+    if differing := sorted(set(saved) ^ set(built)):
+        raise DataError(f"the checkpoint and its components' present code differ in {differing[0]}")

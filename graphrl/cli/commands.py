@@ -1,0 +1,188 @@
+"""What each command does. The docstrings are their help texts."""
+
+import inspect
+import itertools
+import json
+import shlex
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+import graphrl
+from graphrl import Agent, Algorithm, Evaluate, Evaluation, GraphRLError, SpecError
+from graphrl.agents import checkpoints
+from graphrl.cli.catalog import describe_fields, kinds
+from graphrl.execution.backend import cheapest_backend, is_installed
+from graphrl.overrides import apply_override
+from graphrl.runs import diagrams, plots, video
+from graphrl.schema import json_schema
+from graphrl.spec import normalise, unknown
+from graphrl.spec_files import open_spec, shipped_specs
+
+
+def _read_spec(options: Namespace) -> Algorithm:
+    with open_spec(options.spec) as data:
+        for assignment in options.set:
+            apply_override(data, assignment)
+        spec = Algorithm.from_spec(data)
+    spec.run = spec.run.changed(env=options.env)
+    return spec
+
+
+def _built(spec: Algorithm) -> Agent:
+    return Agent.from_spec(spec, spec.run.env_id(), backend=cheapest_backend(spec))
+
+
+def _loaded(folder: Path, backend: str | None = None) -> Agent:
+    spec = Algorithm.from_spec(checkpoints.read(folder)["spec"])
+    return Agent.load(folder, backend=backend or cheapest_backend(spec))
+
+
+def _new_run(options: Namespace) -> tuple[Agent, Path]:
+    spec = _read_spec(options)
+    spec.run = spec.run.changed(steps=options.steps, seed=options.seed)
+    agent = Agent.from_spec(spec, spec.run.env_id(), backend=options.backend or "auto")
+    names = (Path("runs", f"{Path(options.spec).stem}-{number}") for number in itertools.count(1))
+    while options.out is None:
+        try:
+            (folder := next(names)).mkdir(parents=True)
+            return agent, folder
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise GraphRLError(f"cannot make a run folder; pass --out: {error}") from error
+    return agent, options.out
+
+
+def _resumed_run(options: Namespace) -> tuple[Agent, Path]:
+    if (
+        any(x is not None for x in (options.spec, options.env, options.seed, options.out))
+        or options.set
+    ):
+        raise GraphRLError("--resume takes no SPEC, --env, --seed, --set or --out")
+    if not (options.resume / checkpoints.LATEST).is_dir():
+        raise GraphRLError(f"{options.resume} is not a run folder")
+    earlier = checkpoints.read(options.resume)["backend"]
+    agent = Agent.load(
+        options.resume, backend=options.backend or (earlier if is_installed(earlier) else "auto")
+    )
+    if options.steps is not None and options.steps < agent.steps:
+        raise GraphRLError(f"--steps is the run's total, and it has {agent.steps:,} already")
+    agent.spec.run = agent.spec.run.changed(steps=options.steps)
+    return agent, options.resume
+
+
+def _summary(scores: Evaluation) -> str:
+    spread = f"{scores.mean_return:.1f} +/- {scores.std_return:.1f}"
+    return f"Mean return over {len(scores.returns)} evaluation episodes: {spread}"
+
+
+def train(options: Namespace) -> None:
+    """train an agent into a run folder, then evaluate it"""
+    if options.spec is None and options.resume is None:
+        raise GraphRLError("give a SPEC, or --resume DIR")
+    agent, folder = _new_run(options) if options.resume is None else _resumed_run(options)
+    run = agent.spec.run
+    episodes = run.evaluation_episodes if options.episodes is None else options.episodes
+    evaluation = [Evaluate(None, run.evaluate_every_steps, episodes, run.target_return)]
+    try:
+        result = graphrl.train(
+            agent,
+            steps=max(0, run.steps - agent.steps),
+            out=folder,
+            callbacks=evaluation,
+            progress=True,
+        )
+    except (KeyboardInterrupt, SystemExit):
+        print(f"To go on: graphrl train --resume {shlex.quote(str(folder))}", file=sys.stderr)
+        raise
+    work = f"{result.steps:,} steps and {result.updates:,} updates in {result.seconds:.1f} s"
+    print(f"Trained on {run.env} with {agent.backend}: {work}")
+    steps, updates, seconds = result.steady
+    if updates:
+        rate = f"{steps / seconds:,.0f} steps/s ({steps:,} steps, {updates:,} updates)"
+        print(f"Speed after the first round: {rate}")
+    print(f"Saved in {folder}")
+    if result.evaluation is not None:
+        print(_summary(result.evaluation))
+
+
+def evaluate(options: Namespace) -> None:
+    """measure a saved agent's greedy policy"""
+    if not options.episodes:
+        raise GraphRLError("--episodes must be at least 1")
+    agent = _loaded(options.folder, options.backend)
+    scores = graphrl.evaluate(agent, options.env, options.episodes, seed=options.seed)
+    figures = {
+        "mean_return": scores.mean_return,
+        "std_return": scores.std_return,
+        "steps": agent.steps,
+    }
+    print(json.dumps(figures | vars(scores)) if options.json else _summary(scores))
+    if options.video is not None:
+        video.record_video(agent, options.video, options.env, options.seed)
+
+
+def validate(options: Namespace) -> None:
+    """check a spec, and build it for its environment"""
+    if (spec := _read_spec(options)).run.env is None:
+        print(f"{options.spec} is valid. Pass --env to check that it also builds.")
+        return
+    size = _built(spec).parameter_count
+    print(f"{options.spec} is valid, and builds for {spec.run.env} with {size:,} parameters.")
+
+
+def graph(options: Namespace) -> None:
+    """show a spec's components, with their spaces and parameters"""
+    agent = _built(_read_spec(options))
+    print(diagrams.component_tree(agent))
+    if options.out is not None:
+        diagrams.draw_dataflow(
+            agent, "collect/act" if options.of == "act" else "update", options.out
+        )
+
+
+def plot(options: Namespace) -> None:
+    """draw learning curves, with a band over seeds"""
+    plots.plot_runs(options.folders, options.metric, options.out)
+    print(f"Wrote {options.out}")
+
+
+def export(options: Namespace) -> None:
+    """write a saved agent's greedy policy as ONNX and as a SavedModel"""
+    if not options.batch_size:
+        raise GraphRLError("--batch-size must be at least 1")
+    agent, folder = _loaded(options.folder), options.out or options.folder / "export"
+    for form in options.format or ("onnx", "saved_model"):
+        path = folder / ("policy.onnx" if form == "onnx" else "saved_model")
+        inputs = graphrl.export(agent, path, form, options.batch_size)
+        print(
+            f"Wrote {path}, which takes",
+            ", ".join(f"{k}: {x.dtype}{list(x.shape)}" for k, x in inputs.items()),
+        )
+
+
+def list_types(options: Namespace) -> None:
+    """show the shipped specs and component types"""
+    groups = kinds()
+    if options.name is None:
+        print("shipped specs:", *shipped_specs(), sep="\n  ")
+        for group, members in groups.items():
+            print(f"\n{group}:")
+            for kind in members:
+                summary = (inspect.getdoc(kind) or "").partition("\n")[0]
+                print(f"  {kind.type_name:<16}{summary}")
+        return
+    named = [(str(kind.type_name), kind) for members in groups.values() for kind in members]
+    named.append(("run", graphrl.Run))
+    if not (matches := [pair for pair in named if normalise(pair[0]) == normalise(options.name)]):
+        raise SpecError(unknown("type", options.name, dict(named)))
+    for name, kind in matches:
+        print(f"{name}: {inspect.getdoc(kind)}\n")
+        for field, default, description in describe_fields(kind):
+            print(f"  {field} ({default})\n      {description}")
+
+
+def schema(options: Namespace) -> None:
+    """print the JSON Schema of specs, for editors"""
+    print(json.dumps(json_schema(), indent=1))

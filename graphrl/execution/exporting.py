@@ -1,0 +1,80 @@
+"""Writing a graph function, with its variables as constants, in the formats of other runtimes."""
+
+import logging
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphrl.errors import DataError, import_extra
+from graphrl.execution.backend import check_backend, load_backend
+from graphrl.execution.executor import Executor
+from graphrl.graph.frame import Frame, new_host
+from graphrl.ops import Primitives, Tensor
+
+Policy = Callable[[dict[str, Tensor]], dict[str, Tensor]]
+
+
+def _frozen(executor: Executor, primitives: Primitives, policy: Policy) -> Policy:
+    variables = executor.graph.variables
+    weights = executor.get(variables.values())
+
+    class Constants(Frame):
+        def read(self, variable: Any) -> Tensor:
+            self.values[variable] = primitives["constant"](weights[variable.path])
+            return self.values[variable]
+
+        def feed(self, function: Any, shape: Any) -> Tensor:
+            raise DataError(
+                "the greedy policy draws, counts or follows a schedule; it has no fixed form"
+            )
+
+    return lambda given: Constants(primitives, {}, "evaluate", new_host(0)).run(policy, given)
+
+
+def _write_onnx(
+    executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path
+) -> None:
+    import_extra("onnxscript", "export")
+    torch = import_extra("torch", "export")
+    check_backend(executor.graph, "torch")
+    frozen = _frozen(executor, load_backend("torch_compiled").primitives, policy)
+    examples = {name: torch.from_numpy(array) for name, array in inputs.items()}
+    names = list(frozen(examples))
+
+    class Module(torch.nn.Module):  # type: ignore[name-defined, misc]
+        def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+            return tuple(frozen(dict(zip(inputs, given, strict=True))).values())
+
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists the libraries that it lacks.
+    with warnings.catch_warnings(action="ignore"):
+        options = {"input_names": list(inputs), "output_names": names, "external_data": False}
+        torch.onnx.export(Module().eval(), tuple(examples.values()), path, verbose=False, **options)
+
+
+def _write_saved_model(
+    executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path
+) -> None:
+    frozen = _frozen(executor, load_backend("tensorflow").primitives, policy)
+    check_backend(executor.graph, "tensorflow")
+    tf = import_extra("tensorflow", "export")
+    signature = {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in inputs.items()}
+    module = tf.Module()
+    module.act = tf.function(lambda **given: frozen(given), autograph=False)
+    tf.saved_model.save(module, str(path), signatures=module.act.get_concrete_function(**signature))
+
+
+def write_policy(
+    format: str, executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path
+) -> None:
+    """Write `policy` for inputs of the shapes and dtypes of these examples."""
+    writers = {"onnx": _write_onnx, "saved_model": _write_saved_model}
+    if format not in writers:
+        raise ValueError(f"format must be one of {', '.join(writers)}, got {format!r}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        writers[format](executor, policy, inputs, path)
+    except OSError as error:
+        raise DataError(f"cannot write {path}: {error}") from error

@@ -1,0 +1,56 @@
+"""Following values through the dry run, to learn which calls each one depends on."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from graphrl import tree
+from graphrl.tree import Tree
+
+Sources = frozenset[Any]
+
+
+class Tagged(np.ndarray[Any, Any]):
+    """An array that passes its sources on to whatever is computed from it."""
+
+    sources: Sources
+
+    def __array_finalize__(self, parent: Any) -> None:
+        self.sources = getattr(parent, "sources", frozenset())
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        return passing_on(getattr(ufunc, method))(*inputs, **options)
+
+
+def sources_of(values: Tree) -> Sources:
+    """All sources of the arrays in a tree."""
+    return frozenset().union(*(x.sources for x in tree.leaves(values) if isinstance(x, Tagged)))
+
+
+def tag(values: Tree, sources: Sources) -> Tree:
+    """Views of the arrays in a tree, with these sources."""
+
+    def view(x: Any) -> Any:
+        if not isinstance(x, (np.ndarray, np.generic)):
+            return x
+        tagged = np.asarray(x).view(Tagged)
+        tagged.sources = sources
+        return tagged
+
+    return tree.map_leaves(view, values)
+
+
+def passing_on(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function of plain arrays, made to pass on the sources of tagged ones."""
+
+    def call(*arguments: Any, **options: Any) -> Any:
+        given = (arguments, options)
+        plain = tree.map_leaves(lambda x: np.asarray(x) if isinstance(x, Tagged) else x, given)
+        result = function(*plain[0], **plain[1])
+        # An operation that changes nothing hands back its input, and with it that input's space.
+        return (
+            arguments[0] if plain[0] and result is plain[0][0] else tag(result, sources_of(given))
+        )
+
+    return call

@@ -1,0 +1,114 @@
+"""Callbacks: code that runs at fixed points of training."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphrl.agents import Agent
+from graphrl.components.memories.records import Batch
+from graphrl.envs import EnvSource
+from graphrl.execution.worker import Finished
+from graphrl.runs.evaluation import Evaluation, evaluate
+
+
+class Callback:
+    """Override the hooks that you need. One that is not overridden is never called."""
+
+    def on_start(self, session: "Session") -> None:
+        """Before the first step."""
+
+    def on_update_start(self, session: "Session", batch: Batch) -> None:
+        """Before an update, with its samples as NumPy arrays."""
+
+    def on_update_end(
+        self, session: "Session", batch: Batch, values: dict[str, np.ndarray]
+    ) -> None:
+        """After an update, with its metrics and its values for each sample, such as "td_errors"."""
+
+    def on_episode_end(self, session: "Session", episode: Finished) -> None:
+        """When a training episode has ended."""
+
+    def on_evaluation(self, session: "Session", evaluation: Evaluation) -> None:
+        """After an evaluation during training."""
+
+    def on_log(self, session: "Session", metrics: dict[str, float]) -> None:
+        """Every `run.log_every_steps`, with a row of metrics."""
+
+    def on_end(self, session: "Session") -> None:
+        """After the last step, also if a callback or a signal stopped the run."""
+
+
+class Timer(NamedTuple):
+    every_steps: int
+    action: Any
+
+
+class Session:
+    """One call of `train`, as callbacks see it."""
+
+    def __init__(self, agent: Agent, callbacks: Sequence[Callback]) -> None:
+        self.agent, self._callbacks = agent, callbacks
+        self.stopped = self.interrupted = False
+        self.evaluation: Evaluation | None = None
+        """The latest one."""
+        self.timers: list[Timer] = []
+        self.logged: dict[str, float] = {}
+
+    def hooks(self, name: str) -> list[Any]:
+        """The callbacks' methods of that name, where they are overridden."""
+        default = getattr(Callback, name)
+        return [
+            getattr(c, name)
+            for c in self._callbacks
+            if getattr(type(c), name, default) is not default
+        ]
+
+    def notify(self, name: str, *arguments: Any) -> None:
+        """Call the hooks of that name."""
+        for hook in self.hooks(name):
+            hook(self, *arguments)
+
+    def log(self, name: str, value: float) -> None:
+        """Add a number to the next row of metrics."""
+        self.logged[name] = float(value)
+
+    def stop(self) -> None:
+        """End training after the current step."""
+        self.stopped = True
+
+    def every(self, steps: int, action: Any) -> None:
+        """Call `action(session)` whenever the agent's steps pass a multiple of `steps`."""
+        self.timers.append(Timer(steps, action))
+
+
+class Evaluate(Callback):
+    """Evaluates every so many steps and at the end, and can stop the run at a target return."""
+
+    def __init__(
+        self,
+        env: EnvSource = None,
+        every_steps: int | None = None,
+        episodes: int = 20,
+        target_return: float | None = None,
+    ) -> None:
+        self.env, self.every_steps = env, every_steps
+        self.episodes, self.target_return = episodes, target_return
+        self._evaluated_at: int | None = None
+
+    def on_start(self, session: Session) -> None:
+        self._evaluated_at = None
+        if self.episodes and self.every_steps is not None:
+            session.every(self.every_steps, self._evaluate)
+
+    def on_end(self, session: Session) -> None:
+        if self.episodes and self._evaluated_at != session.agent.steps and not session.interrupted:
+            self._evaluate(session)
+
+    def _evaluate(self, session: Session) -> None:
+        self._evaluated_at = session.agent.steps
+        result = session.evaluation = evaluate(session.agent, self.env, self.episodes)
+        session.log("evaluation_return", result.mean_return)
+        session.notify("on_evaluation", result)
+        if self.target_return is not None and result.mean_return >= self.target_return:
+            session.stop()

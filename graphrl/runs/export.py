@@ -1,0 +1,70 @@
+"""The greedy policy, preprocessing included, as a function of named tensors, for other runtimes."""
+
+import re
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from graphrl import ops, seeding, spaces, tree
+from graphrl.agents import Agent
+from graphrl.execution.exporting import write_policy
+from graphrl.graph import with_episode_state
+from graphrl.ops import Tensor
+from graphrl.spaces import Dict
+from graphrl.spaces.codec import MASK_KEY
+from graphrl.tree import Tree
+
+Format = Literal["onnx", "saved_model"]
+
+
+def _named(prefix: str, values: Tree) -> dict[str, Tensor]:
+    """Leaves by names that both formats allow, such as `observation_camera_0`."""
+    named: dict[str, Tensor] = {}
+    for key, value in tree.keyed_leaves(values).items():
+        name = re.sub(r"[^A-Za-z0-9_]", "_", f"{prefix}_{key}" if key else prefix)
+        named[f"{name}_{len(named)}" if name in named else name] = value
+    return named
+
+
+def export(
+    agent: Agent, path: str | Path, format: Format = "onnx", batch_size: int = 1
+) -> dict[str, np.ndarray]:
+    """Write the policy as an ONNX file or a SavedModel folder. Returns an example of its inputs."""
+    algorithm, branches, space = agent.algorithm, agent.codec.branches, agent.codec.input_space
+    if algorithm.for_teams and isinstance(space, Dict):
+        space = Dict([pair for pair in space.items() if pair[0] != "state"])  # Acting needs none.
+    observation = spaces.sample(space, (batch_size,), seeding.generator(0, "export"))
+    legal = agent.codec.legal(None, batch_size)
+
+    def act(states: Tree, observation: Tree, mask: Tensor) -> tuple[Tensor, Tree]:
+        if (unused := agent.codec.state_space) is not None:
+            observation = observation | {
+                "state": ops.zeros(
+                    (batch_size, *(unused.shape or ())), spaces.graph_dtype(unused).name
+                )
+            }
+        return with_episode_state(
+            states, lambda: algorithm.act(algorithm.before_memory(observation), mask)
+        )
+
+    states = agent.executor.call_on_host(act, {}, observation, legal)[1]
+    inputs = _named("observation", observation) | _named(
+        "state", [np.zeros_like(x) for x in states.values()]
+    )
+    inputs |= {MASK_KEY: legal} if agent.uses_masks else {}
+
+    def policy(given: dict[str, Tensor]) -> dict[str, Tensor]:
+        values = (given[name] for name in inputs)
+        seen, before = tree.unflatten(observation, values), tree.unflatten(states, values)
+        indices, after = act(
+            before, seen, given[MASK_KEY] if MASK_KEY in given else ops.constant(legal)
+        )
+        actions = indices + ops.constant(branches.starts)
+        outputs = _named(
+            "action", actions if algorithm.for_teams else branches.split(actions, ops.reshape)
+        )
+        return outputs | _named("next_state", [after[key] for key in states])
+
+    write_policy(format, agent.executor, policy, inputs, Path(path))
+    return inputs

@@ -1,0 +1,58 @@
+"""Recording an agent's play."""
+
+import contextlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from graphrl.agents import Agent
+from graphrl.envs.making import rendering_env
+from graphrl.errors import DataError
+from graphrl.runs.evaluation import evaluate
+
+_DEFAULT_FPS = 30
+
+
+class _Filmed:
+    """An environment that hands a picture to a function after each step of its first episode."""
+
+    def __init__(self, env: Any, keep: Any) -> None:
+        self._env, self._keep = env, keep
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._env, name)
+
+    def step(self, action: Any) -> Any:
+        result = self._env.step(action)
+        self._keep(self._env.render())
+        return result
+
+
+def record_video(agent: Agent, path: Path, env: str | None = None, seed: int | None = None) -> None:
+    """Write one greedy episode to an MP4 file. `env` is an id; by default the spec's."""
+    import cv2
+
+    writers: list[Any] = []
+
+    def keep(picture: np.ndarray) -> None:
+        if picture.dtype != np.uint8:
+            picture = (255 * picture).astype(np.uint8)
+        if not writers:
+            rate = game.metadata.get("render_fps", _DEFAULT_FPS)
+            writers.append(
+                cv2.VideoWriter(
+                    str(path), cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.shape[1::-1]
+                )
+            )
+            stack.callback(writers[0].release)
+            if not writers[0].isOpened():
+                raise DataError(f"cannot write a video to {path}; it should end in .mp4")
+        writers[0].write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
+
+    run = agent.spec.run.changed(env=env)
+    with contextlib.ExitStack() as stack:
+        game = stack.enter_context(
+            rendering_env(run.env_id(), run.env_options, agent.algorithm.for_teams)
+        )
+        evaluate(agent, _Filmed(game, keep), episodes=1, seed=seed)

@@ -1,0 +1,225 @@
+import json
+import pickle
+import subprocess
+import sys
+import tracemalloc
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+
+import graphrl
+from graphrl import Agent, DataError, SpecError, storage
+from graphrl.spaces import Box, Dict, Discrete
+from tests.agents.test_agent import own_loop
+from tests.helpers import (
+    Counter,
+    Noise,
+    assert_same_weights,
+    dense,
+    floats,
+    linear,
+    make_agent,
+    stored,
+)
+
+FIXTURES = Path(__file__).parent / "fixtures"
+COMMON = {
+    "warmup_steps": 30,
+    "target_sync_updates": 7,
+    "network": dense(8),
+    "optimizer": {"learning_rate": linear(0.01, 0, 300)},
+    "memory": {"capacity": 80},
+}
+PRIORITIZED = {"memory": {"type": "prioritized", "capacity": 80}, "n_step": 3}
+AGENTS = {
+    "dqn": {},
+    "rainbow": PRIORITIZED
+    | {
+        "value": {"type": "c51"},
+        "dueling": True,
+        "network": dense(8, kind="noisy_dense"),
+        "preprocessors": [{"type": "frame_stack"}, {"type": "standardize"}],
+    },
+    "fqf": {"value": {"type": "fqf", "quantiles": 4}, "run": {"num_envs": 4}},
+    "recurrent": PRIORITIZED | {"network": [{"type": "gru", "units": 4}], "sequence_steps": 4},
+    "qtran": {"type": "qtran", "n_step": 2, "run": {"env": "mpe/simple_spread-v4"}},
+}
+
+
+def built(name, backend="numpy"):
+    fields = COMMON | AGENTS[name]
+    return make_agent(
+        None, backend, **fields | {"run": {"env": "CartPole-v1"} | fields.get("run", {})}
+    )
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_resuming_in_the_middle_of_an_episode_is_exact(backend, name, tmp_path, capsys):
+    whole, first = built(name, backend), built(name, backend)
+    returns = graphrl.train(whole, steps=208).returns
+    earlier = graphrl.train(first, steps=104).returns
+    while not first.episodes["worker"]["lengths"].all():
+        earlier += graphrl.train(first, steps=1).returns
+    first.save(tmp_path)
+    second = Agent.load(tmp_path, backend)
+    assert earlier + graphrl.train(second, steps=208 - second.steps).returns == returns
+    assert_same_weights(whole, second)
+    np.testing.assert_equal(second.executor.get_state(), whole.executor.get_state())
+    assert "new episodes" not in capsys.readouterr().err
+
+
+def test_a_checkpoint_goes_on_on_another_backend(backend, tmp_path):
+    first = built("rainbow", backend)
+    graphrl.train(first, steps=60)
+    first.save(tmp_path)
+    second = Agent.load(tmp_path, "torch" if backend == "numpy" else "numpy")
+    for agent in (first, second):
+        graphrl.train(agent, steps=40)
+    assert_same_weights(first, second, 1e-4)
+
+
+def test_frames_masks_and_demonstrations_survive(tmp_path):
+    env = Noise(Dict(a=Box(0, 255, (20, 20), np.uint8), b=floats(2)), Discrete(3), masks=True)
+    agent = make_agent(
+        env, **COMMON | PRIORITIZED, demonstrations={}, preprocessors=[{"type": "frame_stack"}]
+    )
+    agent.add_demonstrations(graphrl.demonstrations.record(agent, env, 2))
+    graphrl.train(agent, env, 120)
+    agent.save(tmp_path)
+    loaded = Agent.load(tmp_path, "numpy")
+    np.testing.assert_equal(stored(loaded), stored(agent))
+    for each in (agent, loaded):
+        graphrl.train(each, env, 40)
+    assert_same_weights(agent, loaded)
+
+
+def test_an_own_loop_goes_on_within_its_episode(tmp_path):
+    agent = make_agent(Counter(9), n_step=3, discount=1, preprocessors=[{"type": "frame_stack"}])
+    own_loop(agent, Counter(9), 2)
+    agent.save(tmp_path)
+    agent = Agent.load(tmp_path, "numpy")
+    agent.observe([2], 0, 1, [3], False, False)
+    assert stored(agent).outcome.reward.tolist() == [3, 2, 1]
+    assert stored(agent).observation[-1].ravel().tolist() == [0, 0, 1, 2]
+
+
+def test_an_environment_that_does_not_replay_starts_anew_and_says_so(capsys):
+    agent = make_agent(Counter(9), n_step=2, discount=1)
+    graphrl.train(agent, Counter(9), 2)
+    graphrl.train(agent, Counter(9, start=50), 2)
+    assert "new episodes start" in capsys.readouterr().err
+    assert stored(agent).observation.ravel().tolist() == [0, 1, 50, 51]
+    assert stored(agent).outcome.reward.tolist() == [2, 1, 2, 1]
+
+
+def test_reloading_does_not_change_the_spec(tmp_path):
+    agent = built("fqf")
+    spec = agent.to_spec()
+    for _ in range(3):
+        graphrl.train(agent, steps=40)
+        agent.save(tmp_path)
+        agent = Agent.load(tmp_path, "numpy")
+    assert agent.to_spec() == spec
+    assert agent.executor.host.counts["target_sync/updates"] == agent.updates == 22
+
+
+@pytest.mark.parametrize("policy_only", [False, True])
+def test_the_normaliser_is_saved(tmp_path, policy_only):
+    env = Noise(Box(99, 101, (3,)), Discrete(5))
+    agent = make_agent(env, preprocessors=[{"type": "standardize"}], **COMMON)
+    graphrl.train(agent, env, 60)
+    agent.save(tmp_path, policy_only=policy_only)
+    loaded, seen = Agent.load(tmp_path, "numpy"), [99.5, 100.2, 100.9]
+    np.testing.assert_array_equal(loaded.q_values(seen), agent.q_values(seen))
+    assert loaded.learner.memory.steps.size == (0 if policy_only else 60)
+    assert graphrl.train(loaded, env, 8).updates == 2
+
+
+def test_loading_runs_no_code(tmp_path, monkeypatch):
+    (tmp_path / "planted.py").write_text("raise AssertionError('imported')")
+    monkeypatch.syspath_prepend(tmp_path)
+    agent = make_agent(gymnasium.make("CartPole-v1"), run={"env": "planted:CartPole-v1"})
+    agent.save(tmp_path / "saved")
+    for name in ("load", "loads", "Unpickler"):
+        monkeypatch.setattr(pickle, name, None)
+    loaded = Agent.load(tmp_path / "saved", "numpy")
+    with pytest.raises(SpecError, match="--import planted"):
+        graphrl.evaluate(loaded)
+    assert {path.suffix for path in (tmp_path / "saved").iterdir()} == {".json", ".safetensors"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "change", "message"),
+    [
+        ("*.safetensors", lambda data: data[:-9], "is damaged"),
+        ("*.safetensors", lambda data: data[:-1] + bytes([data[-1] ^ 1]), "is damaged"),
+        ("*.json", lambda data: data[:200], "is damaged"),
+        ("*.json", lambda data: data.replace(b'"steps": 40', b'"steps": 41'), "is damaged"),
+        (
+            "*.json",
+            lambda data: data.replace(b'"format_version": 1', b'"format_version": 9'),
+            "format 9; it needs a newer graphrl",
+        ),
+    ],
+)
+def test_a_damaged_or_newer_checkpoint_is_named(tmp_path, pattern, change, message):
+    agent = built("dqn")
+    graphrl.train(agent, steps=40)
+    agent.save(tmp_path)
+    (path,) = tmp_path.glob(pattern)
+    path.write_bytes(change(path.read_bytes()))
+    with pytest.raises(DataError, match=message):
+        Agent.load(tmp_path, "numpy")
+
+
+def test_a_checkout_with_other_line_endings_loads(tmp_path):
+    built("dqn").save(tmp_path)
+    path = tmp_path / storage.MANIFEST
+    path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+    assert Agent.load(tmp_path, "numpy").steps == 0
+
+
+def test_saving_leaves_other_files_alone_and_no_old_parts(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for _ in range(2):
+        built("dqn").save(tmp_path)
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".safetensors", ".txt"]
+
+
+def test_saving_a_large_replay_does_not_double_it(tmp_path, monkeypatch):
+    for module in (storage, graphrl.components.memories.frames):
+        monkeypatch.setattr(module, "PART_BYTES", 2**20)
+    env = Noise(Box(0, 255, (100, 100), np.uint8), Discrete(2))
+    agent = make_agent(env, network=[], warmup_steps=9999)
+    graphrl.train(agent, env, 3000)
+    tracemalloc.start()
+    agent.save(tmp_path)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.25 * 3000 * 100 * 100
+    np.testing.assert_equal(stored(Agent.load(tmp_path, "numpy")), stored(agent))
+
+
+def test_evaluating_needs_no_framework(backend, tmp_path):
+    agent = built("rainbow", backend)
+    graphrl.train(agent, steps=100, out=tmp_path)
+    code = "import sys; sys.modules.update(torch=None, tensorflow=None); import graphrl.cli; graphrl.cli.main()"
+    printed = subprocess.check_output([sys.executable, "-c", code, "evaluate", tmp_path, "--json"])
+    scores = graphrl.evaluate(agent)
+    assert (json.loads(printed)["returns"], json.loads(printed)["mean_return"]) == (
+        scores.returns,
+        scores.mean_return,
+    )
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_format_1_opens_whole_and_goes_on(name):
+    """The folders were written after 40 steps; the file holds what those agents then said."""
+    agent = Agent.load(FIXTURES / "format_1" / name, "numpy")
+    expected = json.loads((FIXTURES / "format_1" / "expected.json").read_text())[name]
+    assert (agent.steps, agent.updates, agent.learner.memory.steps.size) == (40, 2, 40)
+    assert graphrl.evaluate(agent, episodes=2).returns == pytest.approx(expected["returns"])
+    assert agent.update()["loss"] == pytest.approx(expected["next_loss"], rel=1e-4)
+    assert graphrl.train(agent, steps=8).updates == 2

@@ -1,0 +1,84 @@
+import numpy as np
+import pytest
+
+import graphrl
+from graphrl import tree
+from graphrl.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from tests.helpers import Crowd, Noise, dense, make_agent
+
+SHIFTED = Box(99, 101, (3,))
+CASES = {
+    "standardised": (
+        Noise(SHIFTED, Discrete(5, start=-2)),
+        {"preprocessors": [{"type": "standardize"}], "value": {"type": "fqf", "quantiles": 4}},
+    ),
+    "pixels": (
+        Noise(
+            Dict(camera=Box(0, 255, (8, 8, 3), np.uint8), room=Discrete(4)),
+            Tuple([MultiDiscrete([[2, 3]]), Discrete(4)]),
+            masks=True,
+        ),
+        {
+            "preprocessors": [
+                {
+                    "type": "per_key",
+                    "streams": {
+                        "camera": [{"type": "grayscale"}, {"type": "frame_stack", "frames": 2}]
+                    },
+                }
+            ],
+            "network": [
+                {
+                    "type": "per_key",
+                    "streams": {"camera": [{"type": "conv2d", "filters": 2}, {"type": "pool2d"}]},
+                },
+                {"type": "lstm", "units": 8},
+                *dense(8, kind="noisy_dense"),
+            ],
+            "value": {"type": "iqn", "quantiles": 3},
+            "dueling": True,
+        },
+    ),
+    "team": (Crowd(), {"type": "qmix", "network": [{"type": "gru", "units": 8}]}),
+}
+
+
+def runner(form, path):
+    if form == "onnx":
+        session = pytest.importorskip("onnxruntime").InferenceSession(path)
+        names = [output.name for output in session.get_outputs()]
+        return lambda inputs: dict(zip(names, session.run(None, inputs), strict=True))
+    signature = (
+        pytest.importorskip("tensorflow").saved_model.load(path).signatures["serving_default"]
+    )
+    return lambda inputs: {name: x.numpy() for name, x in signature(**inputs).items()}
+
+
+@pytest.mark.parametrize("form", ["onnx", "saved_model"])
+@pytest.mark.parametrize("case", CASES)
+def test_the_exported_policy_acts_as_the_agent_does(tmp_path, case, form):
+    env, fields = CASES[case]
+    agent = make_agent(env, "tensorflow", warmup_steps=40, batch_size=2, **fields)
+    graphrl.train(agent, env, 48)
+    agent.save(tmp_path / "saved", policy_only=True)
+    inputs = graphrl.export(
+        graphrl.Agent.load(tmp_path / "saved", "numpy"), tmp_path / "policy", form
+    )
+    run, taken = runner(form, tmp_path / "policy"), set()
+    for seed in range(30):
+        observation, info = env.reset(seed=seed)
+        seen = agent.codec.encode([observation], [info])
+        for key, leaf in tree.keyed_leaves({"observation": seen.observation}).items():
+            if key != "observation/state":
+                inputs[key.replace("/", "_")] = leaf
+        outputs = run(inputs | ({} if seen.mask is None else {"action_mask": seen.mask}))
+        inputs |= {name.removeprefix("next_"): x for name, x in outputs.items() if "state" in name}
+        expected = np.concatenate(
+            tree.leaves(agent.act(observation, explore=False, info=info)), None
+        )
+        found = np.concatenate(
+            [outputs[name] for name in sorted(outputs) if "action" in name], None
+        )
+        assert found[: len(expected)].tolist() == expected.tolist()  # The team's third is absent.
+        taken.add(tuple(expected))
+    assert len(taken) > 1
