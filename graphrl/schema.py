@@ -11,7 +11,7 @@ from graphrl.spec import Spec, registered
 
 
 def json_schema() -> dict[str, Any]:
-    """A schema for agents' specs, with all registered components. It knows the plain spellings only."""
+    """A schema for agents' specs, with all registered components in their plain spellings."""
     pending: list[type[Spec]] = [Algorithm]
     definitions: dict[str, Any] = {}
 

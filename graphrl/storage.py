@@ -70,7 +70,7 @@ class _Writer:
 
     def add(self, array: np.ndarray) -> list[Any]:
         array = self.pending[key := str(len(self.pending))] = np.asarray(array, order="C")
-        place = [self._name(), key, zlib.crc32(array)]
+        place = [self._name(), key, zlib.crc32(array.data)]
         if sum(pending.nbytes for pending in self.pending.values()) >= PART_BYTES:
             self.flush()
         return place
@@ -139,7 +139,7 @@ def read(folder: Path, newest_version: int) -> dict[str, Any]:
             found = part(name)[key]
         except (OSError, KeyError, safetensors.SafetensorError) as error:
             raise _damaged(folder, f"{name}: {error}") from error
-        if zlib.crc32(found) != checksum:
+        if zlib.crc32(found.data) != checksum:
             raise _damaged(folder, f"{name} has changed")
         return found
 

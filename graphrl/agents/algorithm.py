@@ -141,7 +141,7 @@ class Algorithm(Component, type=None):
         return values, values * 0 + 1
 
     def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
-        """What to minimise; then named values, and errors [B, any] whose sizes sum to a priority."""
+        """What to minimise; then named values, and errors [B, any] that sum to a priority."""
         raise NotImplementedError
 
     def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:

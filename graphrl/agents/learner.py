@@ -110,7 +110,7 @@ class Learner:
 
     @contextmanager
     def watched(self, on_start: Any, on_end: Any) -> Iterator[None]:
-        """Call `on_start(batch)` and `on_end(batch, values)` around each update; either may be None."""
+        """Call `on_start(batch)` and `on_end(batch, values)` around each update, unless None."""
         self._hooks = (on_start, on_end) if on_start or on_end else None
         try:
             yield

@@ -61,7 +61,7 @@ class _Trace(Trace):
 
         state = tree.leaves(carry), [v.value for v in threaded], tf.convert_to_tensor(self.position)
         items = tree.leaves(inputs)
-        # The outputs' shapes are needed before the loop is made, so the body is traced for them first.
+        # The outputs' shapes are needed before the loop is made, so the body is traced twice.
         trial = tf.function(lambda *given: self._scoped(step, *given), autograph=False)
         template = trial.get_concrete_function(state, [x[0] for x in items]).structured_outputs[1]
         del self.feeds[earlier_feeds:]

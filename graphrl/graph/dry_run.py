@@ -11,7 +11,7 @@ from graphrl.graph.frame import Frame, new_host
 from graphrl.graph.graph import EntryPoint, Graph
 from graphrl.graph.provenance import passing_on, sources_of, tag
 from graphrl.graph.variable import Variable
-from graphrl.ops import Host, Shape, Tensor
+from graphrl.ops import Host, Primitives, Shape, Tensor
 from graphrl.tree import Tree
 
 
@@ -19,7 +19,7 @@ class DryRun(Frame):
     """Runs both sides of each branch, notes which variables are used, and keeps no changes."""
 
     def __init__(self, builder: Any, graph: Graph, entry: EntryPoint) -> None:
-        counted = ops.REFERENCE | {"conv2d": self._conv2d, "linear": self._linear}
+        counted: Primitives = ops.REFERENCE | {"conv2d": self._conv2d, "linear": self._linear}
         primitives = {name: passing_on(function) for name, function in counted.items()}
         primitives.update(
             cond=self._cond, scan=ops.REFERENCE["scan"], value_and_grad=self._value_and_grad

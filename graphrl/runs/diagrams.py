@@ -25,7 +25,7 @@ def _short(spaces: list[str]) -> str:
 
 
 def component_tree(agent: Agent) -> str:
-    """Each component that the graph uses, with its trained parameters and its first call's spaces."""
+    """Each component of the graph, with its parameters and its first call's spaces."""
     graph = agent.graph
     first_calls: dict[Component, Call] = {}
     for entry in graph.entry_points.values():

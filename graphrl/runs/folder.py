@@ -41,7 +41,7 @@ class RunFolder(Callback):
 
     @contextlib.contextmanager
     def writing(self, session: Session) -> Iterator[None]:
-        """Hold the folder against other processes, and turn Ctrl-C and SIGTERM into a clean stop."""
+        """Lock the folder, and turn Ctrl-C and SIGTERM into a clean stop."""
         with contextlib.ExitStack() as stack:
             try:
                 self.path.mkdir(parents=True, exist_ok=True)
@@ -99,7 +99,7 @@ class RunFolder(Callback):
 
 @contextlib.contextmanager
 def _stopping_on_signals(session: Session) -> Iterator[None]:
-    """The first signal stops the session and is raised again afterwards. A second one acts at once."""
+    """The first signal stops the session, and is raised afterwards. A second acts at once."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return

@@ -205,7 +205,7 @@ def test_saving_a_large_replay_does_not_double_it(tmp_path, monkeypatch):
 def test_evaluating_needs_no_framework(backend, tmp_path):
     agent = built("rainbow", backend)
     graphrl.train(agent, steps=100, out=tmp_path)
-    code = "import sys; sys.modules.update(torch=None, tensorflow=None); import graphrl.cli; graphrl.cli.main()"
+    code = "import sys; sys.modules.update(torch=None, tensorflow=None); import graphrl.__main__"
     printed = subprocess.check_output([sys.executable, "-c", code, "evaluate", tmp_path, "--json"])
     scores = graphrl.evaluate(agent)
     assert (json.loads(printed)["returns"], json.loads(printed)["mean_return"]) == (
