@@ -1,12 +1,14 @@
-"""How costs grow: python -m benchmarks.scaling [teams] [atari-memory]"""
+"""How costs grow: python -m benchmarks.scaling [teams] [atari-memory] [long-run]"""
 
 import sys
+import tempfile
 import timeit
 
 import numpy as np
 import psutil
 
 import graphrl
+from benchmarks.workloads import WORKLOADS
 from graphrl.spaces import Dict, Discrete, unbounded
 
 ATARI_STEPS = 100_000
@@ -55,7 +57,22 @@ def atari_memory() -> None:
     print(f"Pong: the process grew by {grown / ATARI_STEPS:,.0f} bytes for each step")
 
 
+def long_run() -> None:
+    """A million steps of dqn-small with a run folder. Its memory is full after the first 20,000."""
+
+    class Watch(graphrl.Callback):
+        def on_log(self, session: graphrl.Session, metrics: dict[str, float]) -> None:
+            if metrics["steps"] % 100_000 == 0:
+                print(
+                    f"{metrics['steps']:,} steps: {psutil.Process().memory_info().rss / 1e6:,.1f} MB"
+                )
+
+    agent = graphrl.Agent.from_spec(WORKLOADS["dqn-small"].spec())
+    with tempfile.TemporaryDirectory() as folder:
+        graphrl.train(agent, steps=1_000_000, out=folder, callbacks=[Watch()])
+
+
 if __name__ == "__main__":
-    measurements = {"atari-memory": atari_memory, "teams": teams}
+    measurements = {"atari-memory": atari_memory, "teams": teams, "long-run": long_run}
     for name in sys.argv[1:] or measurements:
         measurements[name]()

@@ -178,7 +178,7 @@ def main() -> None:
         "--backends", nargs="+", default=["tensorflow", "torch", "torch_compiled", "numpy"]
     )
     parser.add_argument(
-        "--interfaces", nargs="+", default=["train"], choices=["train", "cli", "loop"]
+        "--interfaces", nargs="+", default=["train"], choices=["train", "folder", "cli", "loop"]
     )
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()

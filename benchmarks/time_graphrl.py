@@ -12,16 +12,22 @@ from pathlib import Path
 from benchmarks.workloads import UNTIMED_STEPS, WORKLOADS, Workload, report, time_training
 
 
-def through_train(workload: Workload, backend: str) -> None:
+def through_train(workload: Workload, backend: str, out: str | None = None) -> None:
     import graphrl
 
     agent = graphrl.Agent.from_spec(workload.spec(), backend=backend)
 
     def train(steps: int) -> int:
-        graphrl.train(agent, steps=steps)
+        graphrl.train(agent, steps=steps, out=out)
         return agent.updates
 
     time_training(train, workload.steps)
+
+
+def through_run_folder(workload: Workload, backend: str) -> None:
+    """With metrics, and with the checkpoint at the end inside the timed part."""
+    with tempfile.TemporaryDirectory() as folder:
+        through_train(workload, backend, folder)
 
 
 def through_loop(workload: Workload, backend: str) -> None:
@@ -67,5 +73,10 @@ def through_cli(workload: Workload, backend: str) -> None:
 
 if __name__ == "__main__":
     name, interface, backend = sys.argv[1:]
-    interfaces = {"train": through_train, "loop": through_loop, "cli": through_cli}
+    interfaces = {
+        "train": through_train,
+        "folder": through_run_folder,
+        "loop": through_loop,
+        "cli": through_cli,
+    }
     interfaces[interface](WORKLOADS[name], backend)

@@ -45,7 +45,8 @@ class Agent:
         """The episodes that `train` left under way."""
         self.mark: str | None = None
         """Names the run folder's checkpoint that this agent goes on from."""
-        self._had_masks = False
+        self.had_masks = False
+        """Whether it was given action masks before it was saved."""
 
     @classmethod
     def from_spec(
@@ -98,10 +99,7 @@ class Agent:
 
         `spec` stands in for the saved one, for an agent that wraps a model that JSON cannot hold.
         """
-        state = checkpoints.read(folder)
-        agent = checkpoints.load(cls, state, backend, spec)
-        agent.mark, agent._had_masks = state["notes"].get("mark"), state["uses_masks"]
-        return agent
+        return checkpoints.load(cls, checkpoints.read(folder), backend, spec)
 
     def save(self, folder: Folder, *, policy_only: bool = False) -> None:
         """Write a checkpoint, in place of any in that folder. The policy alone is much smaller."""
@@ -110,7 +108,7 @@ class Agent:
     @property
     def uses_masks(self) -> bool:
         """Whether this agent has been given action masks."""
-        return self._had_masks or self.learner.memory.steps.mask is not None
+        return self.had_masks or self.learner.memory.steps.mask is not None
 
     def to_spec(self) -> dict[str, Any]:
         """The spec as JSON data, with defaults filled in."""

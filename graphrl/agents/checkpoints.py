@@ -41,10 +41,7 @@ def save(agent: "Agent", folder: Folder, policy_only: bool, notes: dict[str, Any
         "notes": notes,
     }
     if policy_only:
-        weights = agent.get_weights()
-        state["weights"] = {
-            path: x for path, x in weights.items() if not path.startswith("target/")
-        }
+        state["weights"] = _without_target(agent.get_weights())
     else:
         state["training"] = {
             "executor": agent.executor.get_state(),
@@ -54,6 +51,19 @@ def save(agent: "Agent", folder: Folder, policy_only: bool, notes: dict[str, Any
             "own_loop": agent.own_loop.get_state(),
         }
     storage.write(Path(folder), FORMAT_VERSION, state)
+
+
+def _without_target(weights: dict[str, Any]) -> dict[str, Any]:
+    return {path: x for path, x in weights.items() if not path.startswith("target/")}
+
+
+def policy_of(state: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint's content, such that loading it leaves out the memory."""
+    return (
+        state
+        if "weights" in state
+        else state | {"weights": state["training"]["executor"]["variables"]}
+    )
 
 
 def read(folder: Folder) -> dict[str, Any]:
@@ -76,10 +86,9 @@ def load(
     else:
         agent = kind(algorithm, Codec(observations, actions), backend)
     agent.executor.host.steps, agent.learner.updates = state["steps"], state["updates"]
+    agent.had_masks, agent.mark = state["uses_masks"], state["notes"].get("mark")
     if "weights" in state:
-        _check_paths(
-            state["weights"], [p for p in agent.get_weights() if not p.startswith("target/")]
-        )
+        _check_paths(state["weights"], _without_target(agent.get_weights()))
         agent.set_weights(state["weights"])
         agent.executor.function("initialize", on_host=True)()
         agent.learner.forget_due()
@@ -94,6 +103,6 @@ def load(
     return agent
 
 
-def _check_paths(saved: Any, built: Any) -> None:
-    if differing := sorted(set(saved) ^ set(built)):
-        raise DataError(f"the checkpoint and its components' present code differ in {differing[0]}")
+def _check_paths(saved: dict[str, Any], needed: dict[str, Any]) -> None:
+    if missing := sorted(needed.keys() - saved.keys()):
+        raise DataError(f"the checkpoint has no value for {missing[0]}; has its component changed?")

@@ -34,8 +34,10 @@ def _built(spec: Algorithm) -> Agent:
 
 
 def _loaded(folder: Path, backend: str | None = None) -> Agent:
-    spec = Algorithm.from_spec(checkpoints.read(folder)["spec"])
-    return Agent.load(folder, backend=backend or cheapest_backend(spec))
+    """The saved agent without its memory, which may not even fit this machine."""
+    state = checkpoints.policy_of(checkpoints.read(folder))
+    spec = Algorithm.from_spec(state["spec"] | {"memory": {"capacity": 1}})
+    return checkpoints.load(Agent, state, backend or cheapest_backend(spec), spec)
 
 
 def _new_run(options: Namespace) -> tuple[Agent, Path]:

@@ -47,10 +47,8 @@ class Builder:
         with np.errstate(all="ignore"):
             outputs = DryRun(self, self.graph, entry).run(entry.function, *examples)
         entry.products //= BATCH_SIZE
-        entry.outputs, entry.output_sources = (
-            tree.map_leaves(self._ranked, outputs),
-            sources_of(outputs),
-        )
+        entry.outputs = tree.map_leaves(self._ranked, outputs)
+        entry.output_sources = sources_of(outputs)
         self.graph.entry_points[name] = entry
         return entry
 
@@ -88,10 +86,8 @@ class Builder:
         path = self.graph.paths[component]
         given = [x for x in tree.leaves([arguments, options]) if _is_array(x)]
         sources = {source: self._ranked(x) for x in given for source in sources_of(x)}
-        node, inputs = (
-            f"{path or type(component).__name__}.{name}",
-            [str(self._ranked(x)) for x in given],
-        )
+        node = f"{path or type(component).__name__}.{name}"
+        inputs = [str(self._ranked(x)) for x in given]
         call, met = Call(node, component, inputs, sources), ", ".join(inputs)
         for caller in self._running:
             caller.is_innermost &= not given

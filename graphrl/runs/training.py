@@ -73,6 +73,8 @@ def train(
         progress: Show a progress bar.
     """
     run = agent.spec.run.changed(steps=steps)
+    if num_envs is not None and not isinstance(env, str | None):
+        raise ValueError("num_envs makes copies from an id; pass a list or a vector environment")
     callbacks = _with_evaluation(agent, env, callbacks)
     folder = None if out is None else RunFolder(out, agent)
     session = Session(agent, [*callbacks, folder] if folder else callbacks)
@@ -91,20 +93,16 @@ def train(
 def _with_evaluation(agent: Agent, env: EnvSource, callbacks: Sequence[Callback]) -> list[Callback]:
     """The callbacks, with the evaluation that the spec asks for unless they have their own."""
     run = agent.spec.run
-    if any(
-        isinstance(callback, Evaluate)
-        and callback.env is env is not None
-        and not isinstance(env, str)
-        for callback in callbacks
-    ):
+    is_object = env is not None and not isinstance(env, str)
+    own = [callback for callback in callbacks if isinstance(callback, Evaluate)]
+    if is_object and any(callback.env is env for callback in own):
         raise ValueError("evaluating during training needs an environment of its own")
-    if run.evaluate_every_steps is None or any(isinstance(c, Evaluate) for c in callbacks):
+    if own or run.evaluate_every_steps is None:
         return list(callbacks)
-    if env is not None and not isinstance(env, str):
+    if is_object:
         advice = "train on an id, or pass graphrl.Evaluate(another_env, ...) as a callback"
-        raise SpecError(
-            f"needs an environment of its own; {advice}", ("run", "evaluate_every_steps")
-        )
+        path = ("run", "evaluate_every_steps")
+        raise SpecError(f"needs an environment of its own; {advice}", path)
     return [
         *callbacks,
         Evaluate(env, run.evaluate_every_steps, run.evaluation_episodes, run.target_return),
@@ -143,7 +141,7 @@ class _Loop:
 
     def _worker(self, envs: Environments) -> Worker:
         agent, saved = self.agent, self.agent.episodes
-        agent.episodes = None  # If training fails, they are out of date.
+        agent.episodes = None  # They are out of date from the next step on.
         if saved is not None:
             if envs.set_state(saved["environments"]):
                 return Worker(
@@ -181,6 +179,7 @@ class _Loop:
                     timer.action(session)
             if self.folder is not None and self.folder.save_is_due():
                 self._keep()
+                agent.episodes = None
             if not self.bar.disable:
                 if self.returns:
                     recent = np.mean(self.returns[-_RECENT_EPISODES:])
