@@ -63,9 +63,8 @@ def long_run() -> None:
     class Watch(graphrl.Callback):
         def on_log(self, session: graphrl.Session, metrics: dict[str, float]) -> None:
             if metrics["steps"] % 100_000 == 0:
-                print(
-                    f"{metrics['steps']:,} steps: {psutil.Process().memory_info().rss / 1e6:,.1f} MB"
-                )
+                megabytes = psutil.Process().memory_info().rss / 1e6
+                print(f"{metrics['steps']:,} steps: {megabytes:,.1f} MB")
 
     agent = graphrl.Agent.from_spec(WORKLOADS["dqn-small"].spec())
     with tempfile.TemporaryDirectory() as folder:

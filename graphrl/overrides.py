@@ -39,6 +39,8 @@ def apply_override(data: dict[str, Any], assignment: str) -> None:
         raise SpecError(f"--set needs KEY=VALUE, got {assignment!r:.60}")
     parent: Any = data
     for depth, part in enumerate(path):
+        if isinstance(parent, dict) and not parent and isinstance(part, int):
+            raise SpecError("the spec lists nothing here; set the whole list", tuple(path[:depth]))
         if isinstance(parent, dict):
             key: Any = next((k for k in parent if k.lower() == str(part).lower()), str(part))
         elif isinstance(parent, list) and isinstance(part, int) and part < len(parent):

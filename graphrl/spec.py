@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, Self, get_args, get_or
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
-from pydantic_core import CoreSchema, core_schema
+from pydantic_core import CoreSchema, core_schema, to_jsonable_python
 
 from graphrl import tree
 from graphrl.errors import SpecError
 from graphrl.spec_files import SpecSource, open_spec
+
+# What strict validation says of a list for a tuple or set, or of a string for an enum or path.
+_NOT_IN_JSON = {"tuple_type", "set_type", "frozen_set_type", "is_instance_of"}
 
 _registry: dict[str, type["Spec"]] = {}
 _shared: ContextVar[dict[str, tuple[dict[str, Any], "Spec"]]] = ContextVar("shared")
@@ -78,7 +81,14 @@ class Spec(BaseModel):
             try:
                 super().__init__(**fields)
             except ValidationError as error:
-                raise _explain(error, fields) from None
+                if not {found["type"] for found in error.errors()} <= _NOT_IN_JSON:
+                    raise _explain(error, fields) from None
+                try:
+                    self.__pydantic_validator__.validate_python(
+                        fields, strict=False, self_instance=self
+                    )
+                except ValidationError as lax_error:
+                    raise _explain(lax_error, fields) from None
             for name, value in self.fields().items():
                 if name not in fields and isinstance(value, Spec):
                     setattr(self, name, value.clone())  # A default is not shared.
@@ -104,10 +114,10 @@ class Spec(BaseModel):
         def encode(value: Any) -> Any:
             if isinstance(value, dict):
                 return {key: encode(child) for key, child in value.items()}
-            if isinstance(value, list):
+            if isinstance(value, (list, tuple)):
                 return [encode(child) for child in value]
             if not isinstance(value, Spec):
-                return value
+                return to_jsonable_python(value, fallback=_plain_or_none)
             header = {"type": value.type_name, "shared": names.get(value)}
             return {key: text for key, text in header.items() if text} | encode(value.fields())
 
@@ -207,6 +217,11 @@ class Spec(BaseModel):
                 value = choices[normalise(value)]
             tidy[key] = _plain(value)
         return tidy
+
+
+def _plain_or_none(value: Any) -> Any:
+    """NumPy values as plain ones. Other objects, such as a wrapped model, have no JSON form."""
+    return value.tolist() if isinstance(value, (np.generic, np.ndarray)) else None
 
 
 def _plain(value: Any) -> Any:

@@ -44,11 +44,6 @@ class Chunks:
             array[end : (end := end + len(piece))] = piece
 
 
-def to_json_text(value: Any, indent: int | None = None) -> str:
-    """JSON, with NumPy values as plain ones, and null for objects that have no JSON form."""
-    return json.dumps(value, indent=indent, default=lambda x: getattr(x, "tolist", lambda: None)())
-
-
 def write_text(path: Path, text: str) -> None:
     """Replace a file in one step."""
     partial = path.with_name(f"{path.name}.partial")
@@ -104,7 +99,7 @@ def write(folder: Path, version: int, state: dict[str, Any]) -> None:
     writer = _Writer(folder)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        content = json.loads(to_json_text(writer.outline(state)))
+        content = writer.outline(state)
         writer.flush()
         manifest = {"format_version": version, "checksum": _checksum(content), "content": content}
         write_text(folder / MANIFEST, json.dumps(manifest, indent=1))

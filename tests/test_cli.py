@@ -62,6 +62,21 @@ def test_train_shows_progress_then_evaluates(capsys):
         (["validate", "dqn_cartpole", "--import", "no_such_module"], "no_such_module"),
         (["train", "missing.json"], "neither a file nor a shipped spec"),
         (["train", "--resume", "nowhere"], "is not a run folder"),
+        (
+            [
+                "validate",
+                "dqn_cartpole",
+                "--env",
+                "FrozenLake-v1",
+                "--set",
+                "run.env_options.map_name=5x5",
+            ],
+            "does not take these: '5x5'",
+        ),
+        (
+            ["validate", "dqn_cartpole", "--set", "head[0].units=1"],
+            "head: the spec lists nothing here",
+        ),
         (["evaluate", "nowhere"], "there is no checkpoint in nowhere"),
         (["list", "adamm"], "did you mean 'adam'"),
     ],
@@ -110,7 +125,7 @@ def test_a_users_component_is_named_in_json(tmp_path):
     )
     (tmp_path / "spec.json").write_text(json.dumps({"type": "dqn", "network": [{"type": "halve"}]}))
     command = "import sys, graphrl.cli; sys.exit(graphrl.cli.main())"
-    done = python(command, "validate", "spec.json", "--import", "mine", "--env", "cartpole-v1")
+    done = python(command, "validate", "spec.json", "--import", "./mine.py", "--env", "cartpole-v1")
     assert "10 parameters" in done.stdout, done.stderr
 
 

@@ -1,3 +1,4 @@
+import enum
 import json
 import re
 
@@ -166,3 +167,17 @@ def test_two_classes_with_one_name_are_not_confused():
 
     with pytest.raises(SpecError, match=r"names both .*One and .*Two"):
         Component.from_spec({"type": "twin"})
+
+
+def test_a_users_tuple_and_enum_fields_round_trip():
+    class Side(enum.Enum):
+        LEFT = "left"
+
+    class Shaped(graphrl.components.Layer):
+        scale: tuple[float, float] = (1.0, 2.0)
+        side: Side = Side.LEFT
+
+    again = Component.from_spec(json.loads(json.dumps(Shaped(scale=(1.5, 2.5)).to_spec())))
+    assert (again.scale, again.side) == ((1.5, 2.5), Side.LEFT)
+    with pytest.raises(SpecError, match="side: should be 'left'"):
+        Shaped(side="up")

@@ -10,7 +10,7 @@ from graphrl import demonstrations, seeding
 from graphrl.agents import checkpoints
 from graphrl.agents.algorithm import Algorithm
 from graphrl.agents.checkpoints import Folder
-from graphrl.agents.imitating import add_demonstrations
+from graphrl.agents.imitating import add_demonstrations, add_named_demonstrations
 from graphrl.agents.learner import Learner
 from graphrl.agents.own_loop import OwnLoop
 from graphrl.agents.placement import Functions
@@ -84,11 +84,7 @@ class Agent:
         else:
             codec = Codec(observation_space, action_space)
         agent = cls(algorithm, codec, backend)
-        if (dqfd := algorithm.imitation()) is not None:
-            if dqfd.file is not None:
-                agent.add_demonstrations(demonstrations.load(dqfd.file))
-            if dqfd.minari is not None:
-                agent.add_demonstrations(demonstrations.from_minari(dqfd.minari))
+        add_named_demonstrations(agent)
         return agent
 
     @classmethod
@@ -103,6 +99,8 @@ class Agent:
 
     def save(self, folder: Folder, *, policy_only: bool = False) -> None:
         """Write a checkpoint, in place of any in that folder. The policy alone is much smaller."""
+        if checkpoints.is_run(folder):
+            raise DataError(f"{folder} is a run folder; save into a folder of its own")
         checkpoints.save(self, folder, policy_only, {})
 
     @property
@@ -141,9 +139,7 @@ class Agent:
         An exploring action is to be followed by `observe`. Without exploring, each call is the next
         step of an evaluation episode, until `reset`.
         """
-        loop = self.own_loop
-        actor = loop.collector(observation, info) if explore else loop.evaluator(observation, info)
-        return self.codec.action_for(actor.act(), actor.seen)
+        return self.own_loop.act(observation, explore, info)
 
     def observe(
         self,
@@ -164,9 +160,9 @@ class Agent:
         result = next_observation, reward, terminated, truncated, info
         self.own_loop.observe(observation, action, result, states)
 
-    def reset(self) -> None:
-        """Start a new episode, for frame stacks and the like. `observe` does so when one ends."""
-        self.own_loop.reset()
+    def reset(self, explore: bool = False) -> None:
+        """Start a new evaluation episode or, with `explore`, a new episode of collecting."""
+        self.own_loop.reset(explore)
 
     def update(self, count: int = 1) -> dict[str, float]:
         """Make one update, or several, and return the last one's metrics."""
@@ -202,7 +198,7 @@ class Agent:
         return self._ask("joint_q_values", observation, actions, state=state).reshape(sizes)
 
     def _ask(self, name: str, observation: Any, *more: np.ndarray, state: Any = None) -> Any:
-        actor = self.own_loop.evaluator(observation, None, peek=True)
+        actor = self.own_loop.peek(observation)
         seen = self.codec.with_state(actor.seen, [state])
         return self.functions.acting(name, 1)(actor.network_state, seen.observation, *more)[0]
 

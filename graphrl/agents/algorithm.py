@@ -6,6 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from graphrl import ops
 from graphrl.agents.run import Run
 from graphrl.components import (
     Adam,
@@ -29,7 +30,16 @@ from graphrl.components.target_sync import copy_variables
 from graphrl.components.values.base import Metrics
 from graphrl.components.values.heads import ActionHead
 from graphrl.errors import BuildError, SpecError
-from graphrl.graph import Builder, Component, EntryPoint, Graph, Mode, graph_fn, with_episode_state
+from graphrl.graph import (
+    Builder,
+    Component,
+    EntryPoint,
+    Graph,
+    Mode,
+    building,
+    graph_fn,
+    with_episode_state,
+)
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Box, Branches, MultiDiscrete, tree_space, unbounded
 from graphrl.spaces.codec import Codec
@@ -158,9 +168,17 @@ class Algorithm(Component, type=None):
         """One update, from stored observations."""
         if self.after_memory.layers:
             batch = batch.map_observations(self.after_memory)
-        results = self.optimize(batch)
+        values, signals = self.optimize(batch)
         self.target_sync(self.online, self.target)
-        return results
+        if building():
+            trained = set(self.variables()) - set(self.target.variables())
+            self.packs = dict.fromkeys(
+                v.pack for v in self.variables() if v.pack and v in trained
+            ).keys()
+        # A loss is taken before the step, so it cannot show that the step itself went wrong.
+        norms = [ops.norm(pack.value) for pack in self.packs]
+        norm = norms[0] if len(norms) == 1 else ops.norm(ops.stack(norms))
+        return values | {"weight_norm": norm}, signals
 
     @graph_fn
     def act(self, observation: Tree, mask: Tensor | None) -> Tensor:

@@ -38,6 +38,7 @@ def save(agent: "Agent", folder: Folder, policy_only: bool, notes: dict[str, Any
         "steps": agent.steps,
         "updates": agent.updates,
         "uses_masks": agent.uses_masks,
+        "masks_come_in_info": codec.masks_come_in_info,
         "notes": notes,
     }
     if policy_only:
@@ -66,11 +67,17 @@ def policy_of(state: dict[str, Any]) -> dict[str, Any]:
     )
 
 
+def is_run(folder: Folder) -> bool:
+    """Whether a folder is a run folder."""
+    return (
+        Path(folder, LATEST, storage.MANIFEST).exists()
+        and not Path(folder, storage.MANIFEST).exists()
+    )
+
+
 def read(folder: Folder) -> dict[str, Any]:
     """The content of a checkpoint, or of a run folder's latest one."""
-    path = Path(folder)
-    is_run = not (path / storage.MANIFEST).exists() and (path / LATEST).is_dir()
-    return storage.read(path / LATEST if is_run else path, FORMAT_VERSION)
+    return storage.read(Path(folder, LATEST) if is_run(folder) else Path(folder), FORMAT_VERSION)
 
 
 def load(
@@ -87,13 +94,18 @@ def load(
         agent = kind(algorithm, Codec(observations, actions), backend)
     agent.executor.host.steps, agent.learner.updates = state["steps"], state["updates"]
     agent.had_masks, agent.mark = state["uses_masks"], state["notes"].get("mark")
+    agent.codec.masks_come_in_info = state["masks_come_in_info"]
     if "weights" in state:
         _check_paths(state["weights"], _without_target(agent.get_weights()))
         agent.set_weights(state["weights"])
         agent.executor.function("initialize", on_host=True)()
+        agent.learner.warm_at += agent.steps  # The memory is empty again.
         agent.learner.forget_due()
         return agent
-    training = state["training"]
+    training, saved, given = state["training"], state["spec"], agent.to_spec()
+    for key in ("memory", "n_step", "sequence_steps", "burn_in_steps"):
+        if spec is not None and given[key] != saved[key]:
+            raise DataError(f"the saved memory needs the saved spec's {key!r}: {saved[key]}")
     _check_paths(training["executor"]["variables"], agent.graph.variables)
     agent.executor.set_state(training["executor"])
     agent.learner.set_state(training["learner"])

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from graphrl import tree
+from graphrl import demonstrations, tree
 from graphrl.agents.actor import Actor, checked
 from graphrl.demonstrations import Episode
 from graphrl.errors import DataError, SpecError
@@ -32,7 +32,7 @@ def _encode(episode: Episode, codec: Codec, default_margin: float) -> _Encoded:
     margins = Reader(unbounded(()), "margin")(
         np.full(count, margins) if np.ndim(margins) == 0 else margins
     )
-    actions = codec.encode_actions(episode.actions)
+    actions = codec.branches.encode(episode.actions)
     masks = [None] * (count + 1) if episode.action_masks is None else episode.action_masks
     seen = codec.encode(episode.observations, [{MASK_KEY: mask} for mask in masks])
     expected = {
@@ -49,6 +49,15 @@ def _encode(episode: Episode, codec: Codec, default_margin: float) -> _Encoded:
         if not (legal := np.take_along_axis(seen.mask[:-1], actions[..., None], -1)).all():
             raise DataError(f"action {np.argwhere(~legal)[0, 0]} is ruled out by its action mask")
     return _Encoded(seen, actions, rewards, margins, bool(episode.terminated))
+
+
+def add_named_demonstrations(agent: "Agent") -> None:
+    """Add those that the spec names, unless the memory has been used already."""
+    if (dqfd := agent.algorithm.imitation()) is not None and not agent.learner.memory.steps.added:
+        if dqfd.file is not None:
+            add_demonstrations(agent, demonstrations.load(dqfd.file))
+        if dqfd.minari is not None:
+            add_demonstrations(agent, demonstrations.from_minari(dqfd.minari))
 
 
 def add_demonstrations(agent: "Agent", episodes: Iterable[Episode]) -> None:
@@ -71,6 +80,7 @@ def add_demonstrations(agent: "Agent", episodes: Iterable[Episode]) -> None:
         raise SpecError(
             f"must leave room beside {len(margins):,} demonstrated steps", ("memory", "capacity")
         )
+    steps = agent.steps
     keeps_statistics = bool(agent.graph.entry_points["collect/act"].writes)
     for seen, actions, rewards, _, terminated in encoded:
         actor = Actor(agent, "collect", take_rows(seen, slice(1)))
@@ -84,4 +94,4 @@ def add_demonstrations(agent: "Agent", episodes: Iterable[Episode]) -> None:
             )
             actor.follow(actions[now], step)
     ring.permanent, agent.learner.margins = ring.added, margins
-    agent.executor.host.steps = 0  # These were not environment steps.
+    agent.executor.host.steps = steps  # These were not environment steps.

@@ -28,6 +28,8 @@ class Learner:
         window = algorithm.window()
         self.rng = seeding.generator(executor.graph.seed, "memory")
         self.updates = 0
+        self.warm_at = algorithm.warmup_steps
+        """The step from which the memory is full enough to learn from."""
         self.forget_due()
         self.metrics: dict[str, float] = {}
         self.margins = np.zeros(0, np.float32)
@@ -44,7 +46,7 @@ class Learner:
 
     def forget_due(self) -> None:
         """Count the rounds that the steps so far call for as done."""
-        warmup, every = self.algorithm.warmup_steps, self.algorithm.update_every_steps
+        warmup, every = self.warm_at, self.algorithm.update_every_steps
         self._due_at = warmup + every * (1 + max(0, self.executor.host.steps - warmup) // every)
 
     def update_if_due(self) -> bool:
@@ -122,6 +124,7 @@ class Learner:
         return {
             "memory": self.memory.get_state(),
             "generator": self.rng.bit_generator.state,
+            "warm_at": self.warm_at,
             "due_at": self._due_at,
             "margins": self.margins,
             "metrics": self.metrics,
@@ -131,7 +134,11 @@ class Learner:
         """The inverse of `get_state`."""
         self.memory.set_state(state["memory"])
         self.rng.bit_generator.state, self._due_at = state["generator"], state["due_at"]
-        self.margins, self.metrics = state["margins"], state["metrics"]
+        self.margins, self.metrics, self.warm_at = (
+            state["margins"],
+            state["metrics"],
+            state["warm_at"],
+        )
 
     def read(self, slots: np.ndarray, weights: Any = None, real: np.ndarray | None = None) -> Batch:
         """The samples in some slots of the memory; with `real`, in the slots of windows."""

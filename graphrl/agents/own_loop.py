@@ -1,11 +1,8 @@
-"""Following an episode through the calls of a user's own act/observe loop."""
+"""Following episodes through the calls of a user's own act/observe loop."""
 
 import copy
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from graphrl import tree
 from graphrl.agents.actor import Actor, checked
 from graphrl.errors import DataError
 from graphrl.spaces.codec import ALL_ROWS, Info, Seen
@@ -13,20 +10,20 @@ from graphrl.spaces.codec import ALL_ROWS, Info, Seen
 if TYPE_CHECKING:
     from graphrl.agents.agent import Agent
 
+_MISSING_INFO = "action masks come in the environment's info, so pass that too: info=info"
+
 
 class OwnLoop:
-    """One episode that is being collected, and one that is being evaluated."""
+    """One episode that is being collected, and another that is being evaluated."""
 
     def __init__(self, agent: "Agent") -> None:
         self.agent, self.codec = agent, agent.codec
         self._collector: Actor | None = None
         self._evaluator: Actor | None = None
         self._latest = Seen(None, None)
-        self._masks_come_in_info = False
-
-    def reset(self) -> None:
-        """Treat the next observation as the first of an episode."""
-        self._collector = self._evaluator = None
+        self._acted: dict[bool, tuple[Any, Seen]] = {}
+        """By `explore`: the object last acted on, and what it held before any reuse."""
+        self._keeps_statistics = bool(agent.graph.entry_points["collect/act"].writes)
 
     def get_state(self) -> dict[str, Any] | None:
         """The episode that is being collected, if there is one."""
@@ -40,55 +37,63 @@ class OwnLoop:
             self._collector = Actor(self.agent, "collect", state["actor"])
             self._latest = Seen(*state["latest"])
 
-    def collector(self, observation: Any, info: Info | None) -> Actor:
-        """The collecting actor, at this observation. An unexpected one starts an episode."""
+    def reset(self, explore: bool) -> None:
+        """Treat the next observation of one of the episodes as a first one."""
+        if explore:
+            self._collector = None
+        else:
+            self._evaluator = None
+
+    def act(self, observation: Any, explore: bool, info: Info | None) -> Any:
+        """The next action of one of the episodes."""
+        if info is None and self.codec.masks_come_in_info:
+            raise DataError(_MISSING_INFO)
         seen = self.codec.encode([observation], [info or {}])
+        if explore:
+            actor = self._collect_at(seen)
+        else:
+            actor = self._evaluator = self._moved_on(self._evaluator, seen)
+        self._acted[explore] = observation, seen
+        return self.codec.action_for(actor.act(), actor.seen)
+
+    def peek(self, observation: Any) -> Actor:
+        """The evaluating actor as it would be at this observation."""
+        seen = Seen(self.codec.encode([observation], [{}]).observation, None)
+        return self._moved_on(copy.copy(self._evaluator), seen)
+
+    def _moved_on(self, actor: Actor | None, seen: Seen) -> Actor:
+        if actor is None:
+            return Actor(self.agent, "evaluate", seen)
+        actor.advance(ALL_ROWS, checked(seen))
+        return actor
+
+    def _collect_at(self, seen: Seen) -> Actor:
+        """The collecting actor at this observation. An unexpected one starts an episode."""
         if self._collector is None or not self.codec.is_same(self._latest, seen):
             self._collector, self._latest = Actor(self.agent, "collect", seen), seen
-        elif info and seen.mask is not None:
+        elif seen.mask is not None and self._collector.seen.mask is None:
             self._collector.seen = Seen(self._collector.seen.observation, checked(seen).mask)
-        self._masks_come_in_info |= self.codec.has_mask(info)
         return self._collector
-
-    def evaluator(self, observation: Any, info: Info | None, *, peek: bool = False) -> Actor:
-        """The evaluating actor, moved on to this observation; with `peek`, a copy of it."""
-        seen = self.codec.encode([observation], [info or {}])
-        if peek:
-            seen = Seen(seen.observation, None)
-        if self._evaluator is None:
-            actor = Actor(self.agent, "evaluate", seen)
-        else:
-            actor = copy.copy(self._evaluator) if peek else self._evaluator
-            actor.advance(ALL_ROWS, checked(seen))
-        if not peek:
-            self._evaluator = actor
-        return actor
 
     def observe(self, observation: Any, action: Any, result: tuple[Any, ...], states: Any) -> None:
         """Store a step. `result` is what `env.step` returned, but its info may be None."""
-        *outcome, info = result
-        if states is None and self.codec.state_space is not None:
+        codec, (*outcome, info) = self.codec, result
+        if states is None and codec.state_space is not None:
             raise DataError("this team trains on a global state; pass states=(state, next_state)")
-        state, next_state = (None, None) if states is None else states
-        actions = self.codec.encode_actions([action])
-        step = self.codec.encode_step([(*outcome, info or {})])
+        step = codec.encode_step([(*outcome, info or {})])
+        if info is None and codec.masks_come_in_info and not step.terminated[0]:
+            raise DataError(_MISSING_INFO)
+        acted = {how: seen for how, (given, seen) in self._acted.items() if given is observation}
+        seen = acted.get(True) or acted.get(False) or codec.encode([observation], [{}])
+        actor = self._collect_at(seen)
+        actions = codec.indices_for(action, actor.seen)
         if states is not None:
-            step = step._replace(following=self.codec.with_state(step.following, [next_state]))
-        if info is None and self._masks_come_in_info and not step.terminated[0]:
-            raise DataError("action masks come in the info, so observe needs it too: info=info")
-        actor = self._collector
-        if actor is None or not _shares_arrays(observation, result[0]):
-            actor = self.collector(observation, None)
-        actor.seen = self.codec.with_state(actor.seen, [state])
+            actor.seen = codec.with_state(actor.seen, [states[0]])
+            step = step._replace(following=codec.with_state(step.following, [states[1]]))
+        if self._keeps_statistics and True not in self._acted:
+            actor.act()  # They are gathered on the way through the network.
         actor.follow(actions, step)
-        self._latest = step.following
+        self._latest, self._acted = step.following, {}
         if step.ended:
-            self.reset()
-
-
-def _shares_arrays(observation: Any, following: Any) -> bool:
-    """Whether the environment reuses an array. Then only the copy made on acting is right."""
-    if isinstance(observation, np.ndarray):
-        return observation is following
-    arrays = {id(x) for x in tree.leaves(observation) if isinstance(x, np.ndarray)}
-    return any(id(x) in arrays for x in tree.leaves(following))
+            for explore in {True, *acted}:
+                self.reset(explore)

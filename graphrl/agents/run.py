@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from graphrl.envs import Environments, EnvSource, open_environments
+from graphrl.envs.making import recipe
 from graphrl.errors import SpecError
 from graphrl.spaces.codec import Codec
 from graphrl.spec import Spec
@@ -53,6 +54,13 @@ class Run(Spec, type=None):
         if self.env is not None and changes.get("env") not in (None, self.env):
             fields["env_options"] = {}  # They were meant for the other environment.
         return Run(**fields | {name: value for name, value in changes.items() if value is not None})
+
+    def as_trained(self, env: EnvSource, count: int) -> "Run":
+        """These settings with the environment that is really used; no id, if none would make it."""
+        if env is None or isinstance(env, str):
+            return self.changed(env=env, num_envs=count)
+        name, options = recipe(env)
+        return Run(**self.fields() | {"env": name, "env_options": options, "num_envs": count})
 
     def open(
         self, env: EnvSource, codec: Codec, count: int | None

@@ -4,6 +4,7 @@ import importlib
 import os
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from graphrl.cli.arguments import parser
 from graphrl.errors import GraphRLError
@@ -29,8 +30,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _import(module: str) -> None:
-    sys.path.insert(0, os.getcwd())
+    path = Path(module)
+    folder, name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), module)
+    sys.path.insert(0, str(folder.absolute()))
     try:
-        importlib.import_module(module.removesuffix(".py"))
+        importlib.import_module(name.lstrip("."))
     except ModuleNotFoundError as error:
         raise GraphRLError(f"--import {module}: {error}") from error

@@ -22,11 +22,14 @@ from graphrl.spec_files import open_spec, shipped_specs
 
 def _read_spec(options: Namespace) -> Algorithm:
     with open_spec(options.spec) as data:
+        run = data.setdefault(next((key for key in data if key.lower() == "run"), "run"), {})
+        if options.env is not None and isinstance(run, dict):
+            changed = Algorithm.from_spec({"type": "dqn", "run": run}).run.changed(env=options.env)
+            run.clear()
+            run.update(changed.to_spec())
         for assignment in options.set:
             apply_override(data, assignment)
-        spec = Algorithm.from_spec(data)
-    spec.run = spec.run.changed(env=options.env)
-    return spec
+        return Algorithm.from_spec(data)
 
 
 def _built(spec: Algorithm) -> Agent:
@@ -62,7 +65,7 @@ def _resumed_run(options: Namespace) -> tuple[Agent, Path]:
         or options.set
     ):
         raise GraphRLError("--resume takes no SPEC, --env, --seed, --set or --out")
-    if not (options.resume / checkpoints.LATEST).is_dir():
+    if not checkpoints.is_run(options.resume):
         raise GraphRLError(f"{options.resume} is not a run folder")
     earlier = checkpoints.read(options.resume)["backend"]
     agent = Agent.load(

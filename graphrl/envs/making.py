@@ -6,12 +6,20 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import gymnasium
+import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from graphrl.envs import teams
 from graphrl.envs.adapters import Environments, EnvList, Vectorized
 from graphrl.envs.atari import make_atari
-from graphrl.errors import BuildError, NotInstalledError, SpecError, import_extra, install_hint
+from graphrl.errors import (
+    BuildError,
+    GraphRLError,
+    NotInstalledError,
+    SpecError,
+    import_extra,
+    install_hint,
+)
 from graphrl.spaces import AnySpace
 from graphrl.spaces.codec import Codec
 from graphrl.spaces.team_codec import TeamCodec
@@ -70,10 +78,10 @@ def _environments(
         try:
             made = copies if is_team else _make_single(source, count, options)
             envs = [stack.enter_context(closing(env)) for env in made]
-        except TypeError as error:
-            if not options:
+        except (AssertionError, LookupError, TypeError, ValueError) as error:
+            if not options or isinstance(error, GraphRLError):
                 raise
-            problem = str(error).partition(" was raised")[0]
+            problem = f"{source} does not take these: {str(error).partition(' was raised')[0]}"
             raise SpecError(problem, ("run", "env_options")) from error
     if type(envs[0]) is SyncVectorEnv:
         # Stepping them directly is faster, and in same-step mode saves the last observation of an
@@ -90,6 +98,22 @@ def _spaces(env: Any) -> tuple[AnySpace, AnySpace]:
     if not hasattr(env, "observation_space"):
         raise TypeError(f"expected an environment or its id, got {env!r:.60}")
     return env.observation_space, env.action_space
+
+
+def recipe(env: Any) -> tuple[str | None, dict[str, Any]]:
+    """The id and options that make an environment like this one, if there are any."""
+    made = getattr(env, "spec", None) if isinstance(env, gymnasium.Env) else None
+    if made is None or made.additional_wrappers or made.id not in gymnasium.registry:
+        return None, {}
+    if made.id.startswith("ALE/"):  # From an id, the frames would be preprocessed.
+        return None, {}
+    usual = gymnasium.registry[made.id]
+    given, defaults = (
+        {"max_episode_steps": x.max_episode_steps, **x.kwargs} for x in (made, usual)
+    )
+    changed = {key: x for key, x in given.items() if not np.array_equal(x, defaults.get(key))}
+    changed.pop("render_mode", None)
+    return made.id, changed
 
 
 def codec_for(source: EnvSource, options: Mapping[str, Any], for_team: bool) -> Codec:

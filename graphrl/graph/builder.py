@@ -14,7 +14,7 @@ from graphrl.graph.component import Component
 from graphrl.graph.dry_run import DryRun
 from graphrl.graph.episodes import EpisodeState
 from graphrl.graph.graph import Call, EntryPoint, Graph
-from graphrl.graph.provenance import sources_of, tag
+from graphrl.graph.provenance import largest_byte, sources_of, tag
 from graphrl.graph.variable import Counter, Pack, Variable
 from graphrl.spaces import Ranked
 from graphrl.tree import Tree
@@ -131,7 +131,10 @@ class Builder:
         leading = (BATCH_SIZE,) * ranked.batch + (TIME_STEPS,) * ranked.time
 
         def example(leaf: Any) -> np.ndarray:
-            array = tag(spaces.sample(leaf, leading, self._rng), frozenset([None]))
+            largest = (
+                int(leaf.high.max()) if hasattr(leaf, "high") and leaf.dtype == np.uint8 else 255
+            )
+            array = tag(spaces.sample(leaf, leading, self._rng), frozenset([None]), largest)
             self._spaces[id(array)] = array, Ranked(leaf, ranked.batch, ranked.time)
             return array
 
@@ -140,7 +143,7 @@ class Builder:
     def _made_by(self, call: Call, value: Any) -> Any:
         if not _is_array(value):
             return value
-        tagged = tag(value, frozenset([call]))
+        tagged = tag(value, frozenset([call]), largest_byte(value))
         self._spaces[id(tagged)] = tagged, self._ranked(value)
         return tagged
 
@@ -155,7 +158,9 @@ class Builder:
                 )
             batch = bool(shape) and shape[0] % BATCH_SIZE == 0
             time = batch and self._has_time and shape[1:2] == (TIME_STEPS,)
-            space = Ranked(spaces.unbounded(shape[batch + time :], dtype), batch, time)
+            space = Ranked(
+                spaces.unbounded(shape[batch + time :], dtype, largest_byte(array)), batch, time
+            )
             self._spaces[id(array)] = array, space
         return self._spaces[id(array)][1]
 

@@ -15,9 +15,12 @@ class Tagged(np.ndarray[Any, Any]):
     """An array that passes its sources on to whatever is computed from it."""
 
     sources: Sources
+    largest_byte: int
+    """For uint8 values, the upper bound of the space that they were rearranged from."""
 
     def __array_finalize__(self, parent: Any) -> None:
         self.sources = getattr(parent, "sources", frozenset())
+        self.largest_byte = largest_byte(parent)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         return passing_on(getattr(ufunc, method))(*inputs, **options)
@@ -28,14 +31,22 @@ def sources_of(values: Tree) -> Sources:
     return frozenset().union(*(x.sources for x in tree.leaves(values) if isinstance(x, Tagged)))
 
 
-def tag(values: Tree, sources: Sources) -> Tree:
+def largest_byte(values: Tree) -> int:
+    """The upper bound of uint8 values that are made from these."""
+    bounds = [
+        x.largest_byte for x in tree.leaves(values) if isinstance(x, Tagged) and x.dtype == np.uint8
+    ]
+    return max(bounds, default=255)
+
+
+def tag(values: Tree, sources: Sources, largest: int = 255) -> Tree:
     """Views of the arrays in a tree, with these sources."""
 
     def view(x: Any) -> Any:
         if not isinstance(x, (np.ndarray, np.generic)):
             return x
         tagged = np.asarray(x).view(Tagged)
-        tagged.sources = sources
+        tagged.sources, tagged.largest_byte = sources, largest
         return tagged
 
     return tree.map_leaves(view, values)
@@ -50,7 +61,9 @@ def passing_on(function: Callable[..., Any]) -> Callable[..., Any]:
         result = function(*plain[0], **plain[1])
         # An operation that changes nothing hands back its input, and with it that input's space.
         return (
-            arguments[0] if plain[0] and result is plain[0][0] else tag(result, sources_of(given))
+            arguments[0]
+            if plain[0] and result is plain[0][0]
+            else tag(result, sources_of(given), largest_byte(given))
         )
 
     return call

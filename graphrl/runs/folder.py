@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import json
 import math
 import platform
 import signal
@@ -70,10 +71,8 @@ class RunFolder(Callback):
             self.save()  # First of all, so that whatever exists of a run can be resumed.
         if (self.path / BEST / storage.MANIFEST).exists():
             self._best = checkpoints.read(self.path / BEST)["notes"]["mean_return"]
-        storage.write_text(
-            self.path / SPEC_FILE, storage.to_json_text(self.agent.to_spec(), 2) + "\n"
-        )
-        storage.write_text(self.path / "versions.json", storage.to_json_text(_versions(), 2) + "\n")
+        storage.write_text(self.path / SPEC_FILE, json.dumps(self.agent.to_spec(), indent=2) + "\n")
+        storage.write_text(self.path / "versions.json", json.dumps(_versions(), indent=2) + "\n")
 
     def save(self) -> None:
         """Replace the latest checkpoint."""

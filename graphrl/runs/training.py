@@ -15,6 +15,7 @@ from graphrl import seeding
 from graphrl.agents import Agent
 from graphrl.agents.actor import Actor
 from graphrl.agents.checkpoints import Folder
+from graphrl.agents.imitating import add_named_demonstrations
 from graphrl.envs import Environments, EnvSource
 from graphrl.errors import SpecError
 from graphrl.execution.worker import Finished, Worker
@@ -82,6 +83,7 @@ def train(
         envs = stack.enter_context(run.open(env, agent.codec, num_envs))
         _check_memory(agent, envs)
         if folder is not None:
+            agent.spec.run = agent.spec.run.as_trained(env, envs.count)
             stack.enter_context(folder.writing(session))
         bar = stack.enter_context(
             tqdm(total=run.steps, unit="step", disable=not progress, dynamic_ncols=True)
@@ -110,6 +112,7 @@ def _with_evaluation(agent: Agent, env: EnvSource, callbacks: Sequence[Callback]
 
 
 def _check_memory(agent: Agent, envs: Environments) -> None:
+    add_named_demonstrations(agent)  # A policy-only checkpoint does not hold them.
     ring = agent.learner.memory.steps
     if envs.count > ring.capacity - ring.permanent:
         raise SpecError(

@@ -49,6 +49,8 @@ class Codec:
 
     one_branch_per_agent = False
     state_space: AnySpace | None = None
+    masks_come_in_info = False
+    """Whether an info has held one so far."""
 
     def __init__(self, observation_space: AnySpace, action_space: AnySpace) -> None:
         space_tree(observation_space)
@@ -71,6 +73,7 @@ class Codec:
             masks = tree.unstack(batch)
         elif any(infos):
             masks = [info.get(MASK_KEY) for info in infos]
+            self.masks_come_in_info |= any(mask is not None for mask in masks)
         else:
             masks = []
         branches = self.branches
@@ -90,10 +93,6 @@ class Codec:
             ALL_ROWS, following, self.encode_rewards(rewards), np.array(terminated, bool), ended
         )
 
-    def encode_actions(self, actions: Any) -> np.ndarray:
-        """Indices [B, K] for a list or batch of actions."""
-        return self.branches.encode(actions)
-
     def decode_actions(self, indices: np.ndarray) -> list[Any]:
         """An action for each row of indices [B, K]."""
         return self.branches.decode(indices)
@@ -101,6 +100,10 @@ class Codec:
     def action_for(self, indices: np.ndarray, seen: Seen) -> Any:
         """The action that a single environment is to take, having shown `seen`."""
         return self.branches.decode(indices)[0]
+
+    def indices_for(self, action: Any, seen: Seen) -> np.ndarray:
+        """The inverse of `action_for`."""
+        return self.branches.encode([action])
 
     def by_action(self, values: np.ndarray) -> Any:
         """Values [K, A, ...] as users get them: NaN for padding, and no axis for a lone branch."""
@@ -118,10 +121,6 @@ class Codec:
         return all(
             tree.leaves(tree.map_leaves(np.array_equal, latest.observation, seen.observation))
         )
-
-    def has_mask(self, info: Info | None) -> bool:
-        """Whether an action mask is taken from this info."""
-        return self._mask_reader is None and info is not None and MASK_KEY in info
 
     def legal(self, mask: np.ndarray | None, count: int) -> np.ndarray:
         """The mask [count, K, A], spelt out if all actions are legal."""

@@ -67,9 +67,16 @@ def graph_dtype(leaf: AnySpace) -> np.dtype[Any]:
     return np.dtype(np.float32) if dtype.kind == "f" else dtype
 
 
-def unbounded(shape: tuple[int, ...], dtype: Any = np.float32) -> Box:
-    """The Box of all arrays of one shape and dtype."""
+def is_bytes(leaf: AnySpace) -> bool:
+    """Whether a leaf holds uint8 values up to 255, as pixels do. Networks scale those."""
+    return isinstance(leaf, Box) and leaf.dtype == np.uint8 and bool(leaf.high.max() == 255)
+
+
+def unbounded(shape: tuple[int, ...], dtype: Any = np.float32, largest_byte: int = 255) -> Box:
+    """The Box of all arrays of one shape and dtype; for uint8, up to `largest_byte`."""
     dtype = np.dtype(dtype)
+    if dtype == np.uint8:
+        return Box(0, largest_byte, shape, np.uint8)
     if dtype.kind in "iu":
         return Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype.type)
     low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)

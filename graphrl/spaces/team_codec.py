@@ -12,13 +12,18 @@ from graphrl.errors import BuildError, DataError
 from graphrl.spaces.branches import Branches
 from graphrl.spaces.codec import Codec, Info, Seen, Step
 from graphrl.spaces.reading import Reader
-from graphrl.spaces.structure import AnySpace, graph_dtype, unbounded
+from graphrl.spaces.structure import AnySpace, graph_dtype, is_bytes, leaves, unbounded
 
 MAX_JOINT_ACTIONS = 100_000
 """The most that a table of all joint actions may have."""
 
 STATE_KEY = "graphrl/global_state"
 """Where the global state travels, beside the agents' infos."""
+
+
+def _flat(space: AnySpace, batch_of_one: np.ndarray) -> np.ndarray:
+    flat: Any = gymnasium.spaces.flatten(space, batch_of_one[0])
+    return flat / 255 if is_bytes(space) else flat
 
 
 class TeamCodec(Codec):
@@ -51,16 +56,16 @@ class TeamCodec(Codec):
         }
         self.branches = Branches(Tuple(action_space.values()))
         inputs = [member.input_space for member in self.members.values()]
-        self._alike = all(
-            isinstance(x, Box) and (x.shape, x.dtype) == (inputs[0].shape, inputs[0].dtype)
-            for x in inputs
-        )
-        own = inputs[0] if self._alike else unbounded((max(map(gymnasium.spaces.flatdim, inputs)),))
+        first, *others = (list(leaves(space).values()) for space in inputs)
+        forms = {tuple((type(x), x.shape, x.dtype) for x in found) for found in (first, *others)}
+        self._alike = len(forms) == 1 and len(first) == 1 and isinstance(first[0], Box)
         count = len(self.agents)
-        parts = {
-            "agents": unbounded((count, *(own.shape or ())), graph_dtype(own)),
-            "alive": unbounded((count,), bool),
-        }
+        if not self._alike:
+            stacked = unbounded((count, max(map(gymnasium.spaces.flatdim, inputs))))
+        else:
+            largest = 255 if is_bytes(first[0]) else 254  # Only bytes up to 255 are scaled.
+            stacked = unbounded((count, *first[0].shape), graph_dtype(first[0]), largest)
+        parts = {"agents": stacked, "alive": unbounded((count,), bool)}
         self.input_space = Dict(parts | ({} if state_space is None else {"state": state_space}))
         self._parts = parts
         self.encode_rewards = Reader(unbounded(()), "reward")
@@ -80,10 +85,15 @@ class TeamCodec(Codec):
                 except DataError as error:
                     raise DataError(f"{agent}: {error}") from None
                 alive[row, column] = True
+                self.masks_come_in_info |= member.masks_come_in_info
                 if self._alike:
-                    seen[row, column] = own[0]
+                    seen[row, column] = (
+                        own if isinstance(own, np.ndarray) else tree.leaves(own)[0]
+                    )[0]
                 else:
-                    flat: Any = gymnasium.spaces.flatten(member.input_space, tree.unstack(own)[0])
+                    flat = np.concatenate(
+                        list(map(_flat, leaves(member.input_space).values(), tree.leaves(own)))
+                    )
                     seen[row, column, : len(flat)] = flat
                 if legal is not None:
                     mask[row, column, : legal.shape[-1]] = legal[0, 0]
@@ -107,8 +117,11 @@ class TeamCodec(Codec):
     def encode_step(self, results: Sequence[tuple[Any, ...]]) -> Step:
         joined = []
         for observation, rewards, terminated, truncated, info in results:
-            if not isinstance(rewards, dict) or not rewards:
-                raise DataError(f"a team's rewards are a dict by agent, got {rewards!r:.60}")
+            if (
+                not all(isinstance(x, dict) for x in (rewards, terminated, truncated))
+                or not rewards
+            ):
+                raise DataError("a team's rewards, terminations and truncations are dicts by agent")
             # When a time limit ends the episode, those whom it cut off still have a future.
             cut = {
                 a: observation[a] for a in self.agents if a in observation and not terminated.get(a)
@@ -118,11 +131,16 @@ class TeamCodec(Codec):
             joined.append((staying or cut, reward, not cut, not staying, info))
         return super().encode_step(joined)
 
-    def encode_actions(self, actions: Any) -> np.ndarray:
-        starts = dict(zip(self.agents, self.branches.starts.tolist(), strict=True))
-        return self.branches.encode(
-            [tuple((starts | action)[agent] for agent in self.agents) for action in actions]
-        )
+    def indices_for(self, action: Any, seen: Seen) -> np.ndarray:
+        present = {
+            agent
+            for agent, alive in zip(self.agents, seen.observation["alive"][0], strict=True)
+            if alive
+        }
+        if not isinstance(action, dict) or not present <= action.keys() <= self.members.keys():
+            raise DataError(f"a team's action is a dict with an entry for each of {list(present)}")
+        starts = zip(self.agents, self.branches.starts.tolist(), strict=True)
+        return self.branches.encode([tuple(action.get(agent, start) for agent, start in starts)])
 
     def decode_actions(self, indices: np.ndarray) -> list[Any]:
         rows = (indices + self.branches.starts).tolist()
@@ -144,9 +162,4 @@ class TeamCodec(Codec):
         alive = latest.observation["alive"]
         return np.array_equal(
             latest.observation["agents"][alive], seen.observation["agents"][alive]
-        )
-
-    def has_mask(self, info: Info | None) -> bool:
-        return info is not None and any(
-            codec.has_mask(info.get(a)) for a, codec in self.members.items()
         )

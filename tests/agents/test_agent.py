@@ -143,6 +143,8 @@ def test_a_forgotten_mask_is_not_taken_for_all_legal():
     agent.act(0, info={"action_mask": [1, 0]})
     with pytest.raises(DataError, match="info=info"):
         agent.observe(0, 0, 0, 1, False, False)
+    with pytest.raises(DataError, match="info=info"):
+        agent.act(0, explore=False)
 
 
 @pytest.mark.parametrize(
@@ -237,11 +239,63 @@ def test_an_own_loop_trains_as_train_does():
     assert_same_weights(by_hand, by_train)
 
 
-def test_an_own_loop_may_use_an_array_that_the_environment_reuses():
-    agent = make_agent(Counter(3))
-    own_loop(agent, Counter(3), 3)
+@pytest.mark.parametrize("explore", [True, False])
+@pytest.mark.parametrize(
+    "show", [lambda count: count, lambda count: count[:1]], ids=["array", "view"]
+)
+def test_an_own_loop_may_use_an_array_that_the_environment_reuses(show, explore):
+    env = Counter(3)
+    agent, observation = make_agent(env), show(env.reset()[0])
+    for _ in range(3):
+        action = agent.act(observation, explore)
+        following, *outcome, _ = env.step(action)
+        agent.observe(observation, action, outcome[0], following := show(following), *outcome[1:])
+        observation = following
     assert stored(agent).observation.ravel().tolist() == [0, 1, 2]
     assert stored(agent).outcome.observation.ravel().tolist() == [1, 2, 3]
+
+
+def test_evaluating_by_hand_leaves_the_collected_episode_alone():
+    agent = make_agent(
+        (floats(), Discrete(2)), preprocessors=[{"type": "frame_stack", "frames": 2}]
+    )
+    for observation in (1, 2):
+        agent.observe(observation, agent.act(observation), 0, observation + 1, False, False)
+        agent.act(9, explore=False)
+        agent.reset()
+    assert stored(agent).observation.tolist() == [[0, 1], [1, 2]]
+
+
+def test_statistics_are_gathered_from_steps_that_were_only_observed():
+    agent = make_agent((floats(), Discrete(2)), preprocessors=[{"type": "standardize"}])
+    for observation in (100, 101, 102):
+        agent.observe(observation, 0, 0, observation + 1, False, False)
+    assert agent.get_weights()["preprocessors/0/mean"] == 101
+
+
+@pytest.mark.parametrize("step", ["frame_stack", "flatten"])
+def test_small_bytes_are_not_taken_for_pixels_after_preprocessing(step):
+    as_bytes, as_floats = (
+        make_agent((Box(0, 1, (2, 2), dtype), Discrete(2)), preprocessors=[{"type": step}])
+        for dtype in (np.uint8, np.float32)
+    )
+    np.testing.assert_array_equal(
+        as_bytes.q_values(np.ones((2, 2))), as_floats.q_values(np.ones((2, 2)))
+    )
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_nan_gradient_of_a_finite_loss_is_not_applied(backend):
+    class Root(graphrl.Component, type=None):
+        def __call__(self, x):
+            return graphrl.ops.sqrt(x * x)
+
+    network = [{"type": "dense", "units": 2}, Root()]
+    agent, same = (make_agent((floats(), Discrete(2)), backend, network=network) for _ in range(2))
+    agent.observe(0, 0, 1, 0, True, False)
+    with pytest.raises(DivergenceError, match="in weight_norm"):
+        agent.update()
+    assert_same_weights(agent, same)
 
 
 def test_an_abandoned_episode_does_not_run_into_the_next():

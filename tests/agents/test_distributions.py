@@ -88,7 +88,7 @@ IMPLICIT = [
 @pytest.mark.parametrize("value", IMPLICIT, ids=["iqn", "fqf"])
 def test_implicit_quantiles_of_a_uniform_reward_are_their_levels(backend, value):
     agent = learned(
-        Chain(lambda rng, action: rng.random()), value, backend, rate=0.003, updates_per_round=50
+        Chain(lambda rng, action: rng.random()), value, backend, rate=0.003, network=dense(128)
     )
     values, probabilities = (x[0] for x in agent.return_distribution(0))
     assert probabilities.sum() == pytest.approx(1)
@@ -97,7 +97,7 @@ def test_implicit_quantiles_of_a_uniform_reward_are_their_levels(backend, value)
 
 @pytest.mark.parametrize("value", IMPLICIT, ids=["iqn", "fqf"])
 def test_implicit_quantiles_on_the_chain(value):
-    agent = learned(chain(), value, rate=0.01, updates_per_round=100)
+    agent = learned(chain(), value, rate=0.01, network=dense(128))
     assert atoms(agent, 0) == pytest.approx([0, 0, 10, 10, 20, 20, 30, 30], abs=0.5)
     assert atoms(agent, 1) == pytest.approx([0, 0, 0, 0, 20, 20, 20, 20], abs=0.5)
 
@@ -145,6 +145,7 @@ def test_fraction_and_entropy_terms_move_only_the_proposal_layer(backend):
     plain, metrics = fqf_update(backend)
     assert metrics.keys() == {
         "loss",
+        "weight_norm",
         "mean_q",
         "quantile_loss",
         "fraction_loss",

@@ -179,14 +179,39 @@ def test_copies_keep_their_own_frame_stacks():
     assert filled[1::2, 0].tolist() == [1, 2, 3] * 4
 
 
-def test_images_are_stacked_as_they_are():
-    image = Box(0, 255, (8, 8, 3), np.uint8)
-    agent = make_agent((Dict(a=image, b=image), Dict(a=Discrete(2), b=Discrete(3))), type="qmix")
-    seen, no = {"a": image.sample(), "b": image.sample()}, {}
-    agent.observe(seen, agent.act(seen), {"a": 1}, dict(seen), no, no)
+@pytest.mark.parametrize("largest", [1, 255])
+def test_images_beside_masks_are_stacked_as_they_are_and_scaled_alike(largest):
+    def agent_and_view(dtype, high):
+        own = Dict(observation=Box(0, high, (8, 8, 3), dtype), action_mask=Box(0, 1, (2,), np.int8))
+        agent = make_agent((Dict(a=own, b=own), Dict(a=Discrete(2), b=Discrete(2))), type="qmix")
+        return agent, {
+            name: {"observation": np.full((8, 8, 3), high), "action_mask": [0, 1]} for name in "ab"
+        }
+
+    (agent, seen), (reference, same) = (
+        agent_and_view(np.uint8, largest),
+        agent_and_view(np.float32, 1),
+    )
+    np.testing.assert_allclose(agent.q_values(seen)["b"], reference.q_values(same)["b"], atol=1e-5)
+    agent.observe(seen, agent.act(seen), {"a": 1}, seen, {}, {})
     agent.update()
-    assert stored(agent).observation["agents"].dtype == np.uint8
-    assert [len(values) for values in agent.q_values(seen).values()] == [2, 3]
+    assert (stored(agent).observation["agents"].dtype, stored(agent).action.tolist()) == (
+        np.uint8,
+        [[1, 1]],
+    )
+
+
+def test_an_own_loop_with_a_leaver_and_with_slips():
+    agent = make_agent(
+        (Dict(a=floats(), b=floats()), Dict(a=Discrete(2), b=Discrete(2))), type="vdn"
+    )
+    seen, following, info = {"a": 0, "b": 0}, {"a": 1, "b": 1}, {"b": {"action_mask": [0, 0]}}
+    with pytest.raises(DataError, match="an entry for each of"):
+        agent.observe(seen, {"A": 1, "B": 1}, {"a": 0}, following, {}, {})
+    with pytest.raises(DataError, match="dicts by agent"):
+        agent.observe(seen, {"a": 1, "b": 1}, {"a": 0}, following, False, False)
+    agent.observe(seen, agent.act(seen), {"a": 0}, following, {"b": True}, {}, info=info)
+    assert list(agent.act(following, info=info)) == ["a"]
 
 
 def test_each_agent_explores_by_its_own_coin():

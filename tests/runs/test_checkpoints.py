@@ -134,7 +134,25 @@ def test_the_normaliser_is_saved(tmp_path, policy_only):
     loaded, seen = Agent.load(tmp_path, "numpy"), [99.5, 100.2, 100.9]
     np.testing.assert_array_equal(loaded.q_values(seen), agent.q_values(seen))
     assert loaded.learner.memory.steps.size == (0 if policy_only else 60)
-    assert graphrl.train(loaded, env, 8).updates == 2
+    assert graphrl.train(loaded, env, 40).updates == (2 if policy_only else 10)
+
+
+def test_demonstrations_come_back_after_a_policy_only_checkpoint(tmp_path):
+    spec = graphrl.Algorithm.from_spec("dqfd_mountaincar")
+    spec.demonstrations.pretrain_updates = 0
+    graphrl.train(agent := Agent.from_spec(spec, backend="numpy"), steps=5)
+    agent.save(tmp_path, policy_only=True)
+    graphrl.train(loaded := Agent.load(tmp_path, "numpy"), steps=5)
+    assert (loaded.steps, stored(loaded).demonstrated.sum()) == (
+        10,
+        stored(agent).demonstrated.sum(),
+    )
+
+
+def test_another_spec_must_fit_the_saved_memory(tmp_path):
+    (agent := built("dqn")).save(tmp_path)
+    with pytest.raises(DataError, match="needs the saved spec's 'memory'"):
+        Agent.load(tmp_path, "numpy", spec=agent.to_spec() | {"memory": {"capacity": 1000}})
 
 
 def test_loading_runs_no_code(tmp_path, monkeypatch):

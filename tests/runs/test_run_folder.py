@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 
+import gymnasium
 import numpy as np
 import pytest
 
@@ -67,7 +68,22 @@ def test_a_run_is_never_overwritten_by_accident(tmp_path):
             graphrl.train(stranger, steps=1, out=tmp_path / "run")
     with pytest.raises(DataError, match="is not empty"):
         graphrl.train(agent, steps=1, out=tmp_path)
+    with pytest.raises(DataError, match="is a run folder"):
+        outdated.save(tmp_path / "run")
     assert Agent.load(tmp_path / "run", "numpy").steps == 120
+
+
+def test_a_run_records_the_environment_that_it_had(tmp_path):
+    short = gymnasium.make("CartPole-v1", max_episode_steps=5)
+    cases = [
+        (short, {}, ("CartPole-v1", {"max_episode_steps": 5}, 1)),
+        (gymnasium.wrappers.TransformReward(short, abs), {}, (None, {}, 1)),
+        (None, {"num_envs": 3}, ("CartPole-v1", {}, 3)),
+    ]
+    for number, (env, options, expected) in enumerate(cases):
+        graphrl.train(agent_for(), env, 3, out=tmp_path / str(number), **options)
+        run = Agent.load(tmp_path / str(number), "numpy").spec.run
+        assert (run.env, run.env_options, run.num_envs) == expected
 
 
 def test_two_processes_cannot_write_one_run(tmp_path):

@@ -15,8 +15,9 @@ from graphrl.components.layers.base import (
 )
 from graphrl.graph import graph_fn
 from graphrl.ops import Tensor
-from graphrl.spaces import AnySpace, Box, Discrete, MultiDiscrete
+from graphrl.spaces import AnySpace, Discrete, MultiDiscrete
 from graphrl.spaces.images import Channels, channels_first
+from graphrl.spaces.structure import is_bytes
 from graphrl.tree import Tree
 
 
@@ -48,10 +49,6 @@ class Indicators:
         return ops.reshape(flags, (*leading_shape(x, self.rank), len(self.values)))
 
 
-def _is_bytes(space: AnySpace) -> bool:
-    return isinstance(space, Box) and space.dtype == np.uint8 and space.high.max() == 255
-
-
 def _floats(x: Tensor, from_bytes: bool) -> Tensor:
     return ops.cast(x, "float32") * (1 / 255) if from_bytes else ops.cast(x, "float32")
 
@@ -62,7 +59,7 @@ class Concatenate(LeafLayer):
     def create_variables(self, inputs: AnySpace) -> None:
         super().create_variables(inputs)
         self.indicators = {k: Indicators(s) for k, s in self.spaces.items() if is_categorical(s)}
-        self.byte_keys = {key for key, space in self.spaces.items() if _is_bytes(space)}
+        self.byte_keys = {key for key, space in self.spaces.items() if is_bytes(space)}
 
     @graph_fn(per_leaf=True)
     def vectors(self, key: str, x: Tensor) -> Tensor:
@@ -90,7 +87,7 @@ class Image(Layer):
 
     def create_variables(self, inputs: AnySpace) -> None:
         shape = array_shape(inputs, range(2, 5), "an image")
-        self.rank, self.from_bytes = len(shape), _is_bytes(inputs)
+        self.rank, self.from_bytes = len(shape), is_bytes(inputs)
         advice = 'put {"type": "image", "channels": "first"} or "last" before this layer'
         first = self.rank > 2 and channels_first(shape[-3:], self.channels, advice)
         pixels = (
