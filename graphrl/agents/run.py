@@ -60,7 +60,8 @@ class Run(Spec, type=None):
         if env is None or isinstance(env, str):
             return self.changed(env=env, num_envs=count)
         name, options = recipe(env)
-        return Run(**self.fields() | {"env": name, "env_options": options, "num_envs": count})
+        used: dict[str, Any] = {"env": name, "env_options": options, "num_envs": count}
+        return Run(**self.fields() | used)
 
     def open(
         self, env: EnvSource, codec: Codec, count: int | None

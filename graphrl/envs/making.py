@@ -108,6 +108,7 @@ def recipe(env: Any) -> tuple[str | None, dict[str, Any]]:
     if made.id.startswith("ALE/"):  # From an id, the frames would be preprocessed.
         return None, {}
     usual = gymnasium.registry[made.id]
+    defaults: Any
     given, defaults = (
         {"max_episode_steps": x.max_episode_steps, **x.kwargs} for x in (made, usual)
     )

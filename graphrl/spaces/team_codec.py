@@ -64,7 +64,7 @@ class TeamCodec(Codec):
             stacked = unbounded((count, max(map(gymnasium.spaces.flatdim, inputs))))
         else:
             largest = 255 if is_bytes(first[0]) else 254  # Only bytes up to 255 are scaled.
-            stacked = unbounded((count, *first[0].shape), graph_dtype(first[0]), largest)
+            stacked = unbounded((count, *(first[0].shape or ())), graph_dtype(first[0]), largest)
         parts = {"agents": stacked, "alive": unbounded((count,), bool)}
         self.input_space = Dict(parts | ({} if state_space is None else {"state": state_space}))
         self._parts = parts

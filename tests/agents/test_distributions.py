@@ -103,19 +103,23 @@ def test_implicit_quantiles_on_the_chain(value):
 
 
 def test_fqf_learns_where_to_put_its_fractions():
-    """The quantile function is the square of the level."""
-    optimizer = {"type": "adam", "learning_rate": linear(0.6, 0, STEPS + 100)}
+    """The quantile function is the square of the level, so its upper end needs finer steps."""
+    optimizer = {"type": "adam", "learning_rate": 3e-4}
     value = {
         "type": "fqf",
-        "quantiles": 2,
+        "quantiles": 4,
         "kappa": 0,
         "cosines": 2,
         "fraction_optimizer": optimizer,
     }
-    agent = learned(Chain(lambda rng, action: rng.random() ** 2), value, rate=0.003)
+    agent = learned(
+        Chain(lambda rng, action: rng.random() ** 2), value, rate=0.003, network=dense(128)
+    )
     values, probabilities = (x[0] for x in agent.return_distribution(0))
     assert values == pytest.approx((probabilities.cumsum() - probabilities / 2) ** 2, abs=0.02)
     assert agent.q_values(0)[0] == pytest.approx(values @ probabilities)
+    # They start at 0.25, 0.5 and 0.75, and follow a learned function, not the true one.
+    assert probabilities.cumsum()[:-1] == pytest.approx([0.3755, 0.6180, 0.8202], abs=0.06)
 
 
 @pytest.mark.parametrize(("cvar", "arm"), [(1, 1), (0.25, 0)])

@@ -44,9 +44,9 @@ class FQF(ImplicitQuantiles):
     entropy_bonus: NonNegativeFloat = 0.0
     """The weight of the fractions' entropy, which keeps them spread."""
     fraction_optimizer: Optimizer = RMSProp(
-        learning_rate=Constant(value=1e-6), decay=0.95, epsilon=1e-5
+        learning_rate=Constant(value=2.5e-9), decay=0.95, epsilon=1e-5
     )
-    """Trains the proposal layer, and nothing else."""
+    """Trains the proposal layer alone. The paper's rate barely moves it in a short run."""
 
     def make_head(self, output: ActionHead) -> Head:
         # It is not part of the head, so there is no target copy of it.
