@@ -158,10 +158,16 @@ class Algorithm(Component, type=None):
         """Step the optimizer, and return the metrics and priority signals."""
         return self.optimizer.minimize(lambda: self.loss(batch), self.online)[1]
 
-    def update(self, batch: Batch) -> tuple[Metrics, Tensor]:
-        """One update. It hands back no values for each sample, which only callbacks want."""
+    def update(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """One update that hands back as little as it can, as each result costs microseconds.
+
+        That is one vector of the metrics in `metric_names`, and any priority signals.
+        """
         values, signals = self.update_with_values(batch)
-        return {name: x for name, x in values.items() if not x.ndim}, signals
+        if building():
+            self.metric_names = [name for name, x in values.items() if not x.ndim]
+        metrics = ops.stack([values[name] for name in self.metric_names])
+        return metrics, None if batch.weight is None else signals
 
     @graph_fn
     def update_with_values(self, batch: Batch) -> tuple[Metrics, Tensor]:

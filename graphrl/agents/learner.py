@@ -80,8 +80,9 @@ class Learner:
             metrics, signals = (self._update if count == 1 else self._round)(batch)
         else:
             metrics, signals = self._update_watched(batch, count)
-        last = {name: float(x if count == 1 else x[-1]) for name, x in metrics.items()}
-        if not math.isfinite(sum(last.values())):
+        numbers = (metrics if count == 1 else metrics[-1]).tolist()
+        last = dict(zip(self.algorithm.metric_names, numbers, strict=True))
+        if not math.isfinite(sum(numbers)):
             self.executor.restore(before)
             names = ", ".join(name for name, x in last.items() if not math.isfinite(x))
             raise DivergenceError(
@@ -107,7 +108,9 @@ class Learner:
             values, signals = self._update_with_values(samples)
             if on_end is not None:
                 on_end(samples, values)
-            results.append(({name: x for name, x in values.items() if not np.ndim(x)}, signals))
+            results.append(
+                (np.array([values[name] for name in self.algorithm.metric_names]), signals)
+            )
         return results[0] if count == 1 else tree.map_leaves(lambda *x: np.array(x), *results)
 
     @contextmanager

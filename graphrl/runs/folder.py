@@ -29,7 +29,8 @@ _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 
 def _versions() -> dict[str, str]:
-    found = {d.name.lower(): d.version for d in importlib.metadata.distributions() if d.name}
+    packages = (package.metadata for package in importlib.metadata.distributions())
+    found = {about["Name"].lower(): about["Version"] for about in packages if "Name" in about}
     return {"python": platform.python_version(), **dict(sorted(found.items()))}
 
 

@@ -6,7 +6,7 @@ import pytest
 import graphrl
 from graphrl.execution.backend import installed_backends
 from graphrl.spaces import Discrete
-from tests.helpers import Chain, batch, dense, linear, make_agent
+from tests.helpers import Chain, batch, dense, linear, make_agent, update_on
 
 FASTEST = installed_backends()[-1]
 STEPS, UPDATES = 20_000, 2500
@@ -139,9 +139,7 @@ def fqf_update(backend, **value):
     )
     agent.set_weights({"value/proposal/bias": [0, 1, 2, 0]})
     before = agent.get_weights()
-    metrics, _ = agent.executor.function("update")(
-        batch([0, 1] * 3, [0, 1, 2] * 2, [1] * 6, [0.9] * 6, [1] * 6)
-    )
+    metrics, _ = update_on(agent, batch([0, 1] * 3, [0, 1, 2] * 2, [1] * 6, [0.9] * 6, [1] * 6))
     return {path: after - before[path] for path, after in agent.get_weights().items()}, metrics
 
 
