@@ -134,7 +134,7 @@ def test_numpy_training_loads_no_framework():
         import sys, graphrl
         assert not {"torch", "tensorflow", "autograd"} & sys.modules.keys()
         agent = graphrl.Agent.from_spec({"type": "dqn"}, "CartPole-v1", backend="numpy")
-        graphrl.train(agent, steps=520)
+        graphrl.train(agent, steps=520, out="run")
         assert not {"torch", "tensorflow"} & sys.modules.keys()
     """)
     assert done.returncode == 0, done.stderr

@@ -1,6 +1,7 @@
 """A run's metrics: a JSON object on each line of a file, and the same for TensorBoard."""
 
 import json
+import time
 from pathlib import Path
 
 from graphrl.errors import DataError
@@ -23,25 +24,30 @@ class MetricsLog:
     """Appends rows. On opening, it drops those after `steps`, which a resumed run writes again."""
 
     def __init__(self, folder: Path, steps: int) -> None:
-        from tensorboardX import SummaryWriter
+        # Records are written directly, as TensorBoard's own writer would load a framework.
+        from tensorboard.compat.proto import event_pb2
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
         path = folder / METRICS_FILE
         rows = read_metrics(folder) if path.exists() else []
         write_text(path, "".join(json.dumps(row) + "\n" for row in rows if row["steps"] <= steps))
-        self._file = path.open("a", encoding="utf-8", buffering=1)
-        purge_step = steps + 1 if rows else None
-        self._board = SummaryWriter(
-            str(folder / "tensorboard"), purge_step=purge_step, flush_secs=10
-        )
+        (folder / "tensorboard").mkdir(exist_ok=True)
+        events = folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}"
+        self._file = path.open("ab", buffering=0)
+        self._records, self._event = RecordWriter(events.open("wb", buffering=0)), event_pb2.Event
+        self._add_event(file_version="brain.Event:2")
+        self._add_event(step=steps + 1, session_log={"status": "START"})  # Drops later steps.
+
+    def _add_event(self, **fields: object) -> None:
+        self._records.write(self._event(wall_time=time.time(), **fields).SerializeToString())
 
     def write(self, row: dict[str, float]) -> None:
         """Add a row, which has the key "steps"."""
-        self._file.write(json.dumps(row) + "\n")
-        for name, value in row.items():
-            if name != "steps":
-                self._board.add_scalar(name, value, row["steps"])
+        self._file.write(f"{json.dumps(row)}\n".encode())
+        values = [{"tag": name, "simple_value": x} for name, x in row.items() if name != "steps"]
+        self._add_event(step=row["steps"], summary={"value": values})
 
     def close(self) -> None:
-        """Write out what is pending."""
-        self._board.close()
+        """Close the files."""
+        self._records.close()
         self._file.close()
