@@ -56,7 +56,7 @@ def batch(states, actions, rewards, discounts, next_states, next_mask=None, **mo
 def update_on(agent, samples):
     """The metrics and the priorities of one update."""
     values, signals = agent.executor.function("update_with_values")(samples)
-    return {name: x for name, x in values.items() if not np.ndim(x)}, np.abs(signals).sum(-1)
+    return {name: float(x) for name, x in values.items() if not np.ndim(x)}, np.abs(signals).sum(-1)
 
 
 def stored(agent):

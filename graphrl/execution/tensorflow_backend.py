@@ -28,7 +28,8 @@ def _pick(x: Tensor, index: Tensor) -> Tensor:
         index[..., None] == choices, [*x.shape[: axis + 1], *[1] * (x.ndim - axis - 1)]
     )
     # Unlike a gather, this fuses with its neighbours, forwards and backwards.
-    return tf.reduce_sum(tf.where(chosen, x, tf.zeros((), x.dtype)), axis)
+    reduce = tf.reduce_any if x.dtype == tf.bool else tf.reduce_sum
+    return reduce(tf.where(chosen, x, tf.zeros((), x.dtype)), axis)
 
 
 def _pack(tensors: Sequence[Tensor]) -> Tensor:

@@ -59,7 +59,10 @@ class _Trace(Trace):
             new_state = tree.leaves(new_carry), [v.value for v in threaded], self.position
             return new_state, output
 
-        state = tree.leaves(carry), [v.value for v in threaded], tf.convert_to_tensor(self.position)
+        # The fed vector ends in a zero. Adding that keeps the position from being a constant, which
+        # TensorFlow fails to propagate into a loop that has a gradient.
+        position = self.position + tf.cast(self.fed[-1], tf.int32)
+        state = tree.leaves(carry), [variable.value for variable in threaded], position
         items = tree.leaves(inputs)
         # The outputs' shapes are needed before the loop is made, so the body is traced twice.
         trial = tf.function(lambda *given: self._scoped(step, *given), autograph=False)

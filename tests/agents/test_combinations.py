@@ -1,4 +1,4 @@
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import graphrl
@@ -64,7 +64,7 @@ options = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=30)
+@settings(max_examples=30, phases=[Phase.generate])  # Shrinking would compile for minutes.
 @given(observation_spaces, action_spaces, st.booleans(), options)
 def test_all_options_combine_and_the_backends_agree(observation_space, action_space, masks, fields):
     env, agents = Noise(observation_space, action_space, masks), []

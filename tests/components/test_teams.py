@@ -88,7 +88,7 @@ def test_sequential_targets_equal_a_plain_loop(backend, order):
     real = np.arange(4) < np.array(sizes)[:, None]
 
     def targets(table, action, legal, alive):
-        legal = legal & ops.constant(real)
+        legal, alive = legal & ops.constant(real), ops.cast(alive, "float32")
         return sequential_targets(table, action, legal, alive, ops.constant(np.array(order)), sizes)
 
     flags = Box(0, 1, (3, 4), bool), Box(0, 1, (3,), bool)

@@ -48,7 +48,7 @@ def test_a_wrapped_model_trains_and_is_saved_on_its_own_backend(tmp_path, librar
     with pytest.raises(BuildError, match=r"Agent.load\(folder, spec="):
         Agent.load(tmp_path)
     for other in {"numpy", "torch", "tensorflow"} - {library}:
-        with pytest.raises(BuildError, match=f"online/network/0 wraps a {library} model"):
+        with pytest.raises(BuildError, match=f"network/0 wraps a {library} model"):
             Agent.from_spec(spec, "CartPole-v1", backend=other)
 
 

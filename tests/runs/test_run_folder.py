@@ -152,9 +152,9 @@ def test_the_run_resumes_after_fifty_kills(tmp_path):
     whole = Agent.from_spec(tmp_path / "spec.json", backend="numpy")
     graphrl.train(whole, steps=total)
     assert_same_weights(Agent.load(tmp_path / "run", "numpy"), whole)
-    assert [row["steps"] for row in read_metrics(tmp_path / "run")] == list(
-        range(10, total + 1, 10)
-    )
+    *rows, last = read_metrics(tmp_path / "run")
+    assert [row["steps"] for row in rows] == list(range(10, total + 1, 10))
+    assert last.keys() == {"steps", "evaluation_return"}
 
 
 def test_the_run_resumes_after_a_write_that_fails(tmp_path):
