@@ -46,8 +46,16 @@ class _Trace(Trace):
     def scan(
         self, body: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: Tree
     ) -> Tree:
+        if self.untracked is not None or self.episodes is not None:
+            # Unrolled: XLA fails to compile some loops that have a gradient, and hangs in others.
+            rows = zip(*map(tf.unstack, tree.leaves(inputs)), strict=True)
+            outputs = []
+            for row in rows:
+                carry, output = body(carry, tree.unflatten(inputs, row))
+                outputs.append(output)
+            return carry, tree.map_leaves(lambda *steps: tf.stack(steps), *outputs)
         length = tree.leaves(inputs)[0].shape[0]
-        threaded = self.writes if self.untracked is None else []
+        threaded = self.writes
         earlier_feeds = len(self.feeds)
 
         def step(state: Any, item: list[Tensor]) -> Any:
@@ -59,9 +67,7 @@ class _Trace(Trace):
             new_state = tree.leaves(new_carry), [v.value for v in threaded], self.position
             return new_state, output
 
-        # The fed vector ends in a zero. Adding that keeps the position from being a constant, which
-        # TensorFlow fails to propagate into a loop that has a gradient.
-        position = self.position + tf.cast(self.fed[-1], tf.int32)
+        position = tf.convert_to_tensor(self.position)
         state = tree.leaves(carry), [variable.value for variable in threaded], position
         items = tree.leaves(inputs)
         # The outputs' shapes are needed before the loop is made, so the body is traced twice.

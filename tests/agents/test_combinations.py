@@ -53,7 +53,7 @@ options = st.fixed_dictionaries(
         "head": st.sampled_from([[], dense(4)]),
         "memory": st.sampled_from([{"type": "replay"}, {"type": "prioritized"}]),
         "demonstrations": st.sampled_from([None, {"pretrain_updates": 1}]),
-        "sequence_steps": st.sampled_from([None, 4]),
+        "sequence_steps": st.sampled_from([None, 3]),
         "double": st.booleans(),
         "dueling": st.booleans(),
         "shared_branch_target": st.booleans(),
@@ -67,6 +67,8 @@ options = st.fixed_dictionaries(
 @settings(max_examples=30, phases=[Phase.generate])  # Shrinking would compile for minutes.
 @given(observation_spaces, action_spaces, st.booleans(), options)
 def test_all_options_combine_and_the_backends_agree(observation_space, action_space, masks, fields):
+    if fields["network"] and fields["network"][0]["type"] in ("gru", "lstm"):
+        fields = fields | {"sequence_steps": 4}
     env, agents = Noise(observation_space, action_space, masks), []
     # Adam would blow rounding errors up wherever a gradient is zero but for them.
     optimizer = {"type": "sgd", "learning_rate": 0.02, "max_grad_norm": 10}

@@ -58,7 +58,7 @@ def runner(form, path):
 @pytest.mark.parametrize("case", CASES)
 def test_the_exported_policy_acts_as_the_agent_does(tmp_path, case, form):
     env, fields = CASES[case]
-    agent = make_agent(env, "tensorflow", warmup_steps=40, batch_size=2, **fields)
+    agent = make_agent(env, "tensorflow", warmup_steps=40, batch_size=2, sequence_steps=4, **fields)
     graphrl.train(agent, env, 48)
     agent.save(tmp_path / "saved", policy_only=True)
     inputs = graphrl.export(
