@@ -1,7 +1,24 @@
 """Reinforcement learning from components that run on TensorFlow, PyTorch and NumPy."""
 
 from graphrl import components, demonstrations, ops, spaces
-from graphrl.agents import DQN, HAD3QN, QMIX, QTRAN, VDN, Agent, Algorithm, Run
+from graphrl.agents import (
+    A2C,
+    DQN,
+    HAD3QN,
+    IMPALA,
+    PPO,
+    QMIX,
+    QTRAN,
+    SAC,
+    VDN,
+    Agent,
+    Algorithm,
+    Execution,
+    OffPolicy,
+    OnPolicy,
+    QLearning,
+    Run,
+)
 from graphrl.errors import (
     BuildError,
     DataError,
@@ -19,10 +36,14 @@ from graphrl.runs.export import export
 from graphrl.runs.training import Training, train
 
 __all__ = [
+    "A2C",
     "DQN",
     "HAD3QN",
+    "IMPALA",
+    "PPO",
     "QMIX",
     "QTRAN",
+    "SAC",
     "VDN",
     "Agent",
     "Algorithm",
@@ -33,9 +54,13 @@ __all__ = [
     "DivergenceError",
     "Evaluate",
     "Evaluation",
+    "Execution",
     "GraphRLError",
     "KerasLayer",
     "NotInstalledError",
+    "OffPolicy",
+    "OnPolicy",
+    "QLearning",
     "Run",
     "Session",
     "SpecError",

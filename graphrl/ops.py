@@ -9,7 +9,7 @@ same dtype, unless one is a Python number.
 import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 from typing import cast as _cast
 
 import numpy as np
@@ -42,11 +42,20 @@ class Host:
         """One for each mode, so that evaluating does not change what training draws."""
 
 
+class Replica(NamedTuple):
+    """One of several runs of a graph function, side by side, each on its part of a batch."""
+
+    number: int = 0
+    of: int = 1
+    mean: Callable[[Tensor], Tensor] = lambda x: x
+
+
 class Context:
     """What primitives need from whoever runs them. Outside an executor, they run on NumPy."""
 
     primitives = REFERENCE
     builder: Any = None
+    replica = Replica()
 
     def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
         raise RuntimeError("this needs an executor; use graphrl.testing.ComponentTest")
@@ -245,6 +254,12 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     return result
 
 
+@primitive
+def stacked_linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """`linear` for M layers at once: `x` [M, B, F], `kernel` [M, F, U] and `bias` [M, 1, U]."""
+    return x @ kernel + bias
+
+
 def image_windows(images: np.ndarray, size: Shape, stride: int) -> np.ndarray:
     """A view [B, H', W', h, w, C] of each window of each image."""
     batch, height, width, channels = images.shape
@@ -319,16 +334,45 @@ def feed(function: Callable[[Host], Any], shape: Shape = ()) -> Tensor:
     return active.get().feed(function, shape)
 
 
+def _draw(sample: Callable[[np.random.Generator, Any], np.ndarray], shape: Shape) -> Tensor:
+    frame, size = active.get(), tuple(shape)
+    mode, (number, replicas, _) = frame.mode, frame.replica
+    if replicas == 1 or len(size) < 2:
+        return feed(lambda host: sample(host.generators[mode], size), size)
+    # With several axes, the first is taken to be the batch: each replica gets its own rows.
+    whole = (replicas * size[0], *size[1:])
+    draws = feed(lambda host: sample(host.generators[mode], whole), whole)
+    return draws[number * size[0] : (number + 1) * size[0]]
+
+
 def random_uniform(shape: Shape) -> Tensor:
     """Fresh draws from U[0, 1), the same on every backend."""
-    mode, size = active.get().mode, tuple(shape)
-    return feed(lambda host: host.generators[mode].random(size, np.float32), size)
+    return _draw(lambda rng, size: rng.random(size, np.float32), shape)
 
 
 def random_normal(shape: Shape) -> Tensor:
     """Fresh draws from N(0, 1), the same on every backend."""
-    mode, size = active.get().mode, tuple(shape)
-    return feed(lambda host: host.generators[mode].standard_normal(size, np.float32), size)
+    return _draw(lambda rng, size: rng.standard_normal(size, np.float32), shape)
+
+
+def random_gumbel(shape: Shape) -> Tensor:
+    """Fresh draws from the standard Gumbel distribution, the same on every backend."""
+    return _draw(lambda rng, size: rng.gumbel(size=size).astype(np.float32), shape)
+
+
+def mean_over_replicas(x: Tensor) -> Tensor:
+    """The mean of what each replica of a data-parallel update has in this place."""
+    return active.get().replica.mean(x)
+
+
+def minimum(x: Tensor, y: Tensor) -> Tensor:
+    """The lesser of each pair. `y` may be a Python number; at a tie, `x` gets the gradient."""
+    return where(x <= y, x, y)
+
+
+def maximum(x: Tensor, y: Tensor) -> Tensor:
+    """The greater of each pair. `y` may be a Python number; at a tie, `x` gets the gradient."""
+    return where(x >= y, x, y)
 
 
 def zeros(shape: Shape, dtype: str = "float32") -> Tensor:

@@ -6,7 +6,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from graphrl import tree
 from graphrl.agents import Algorithm
-from graphrl.components import Loss, Schedule
+from graphrl.components import Continuous, Loss, Schedule
 from graphrl.spec import Spec, registered
 
 
@@ -44,7 +44,7 @@ def json_schema() -> dict[str, Any]:
             choices = [describe(k, k is base or k.type_name == base.default_type) for k in members]
             if base is Schedule:
                 choices.append({"type": "number"})
-            if base is Loss:
+            if issubclass(base, (Loss, Continuous)):
                 choices.append({"enum": [kind.type_name for kind in members]})
             definitions[name] = {"anyOf": choices}
     root = {

@@ -1,7 +1,9 @@
 """Trees: dicts, tuples, named tuples and lists, nested to any depth. `None` is an empty branch."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
+
+import numpy as np
 
 Tree = Any
 
@@ -76,6 +78,11 @@ def unflatten(template: Tree, values: Iterable[Any]) -> Tree:
 def unstack(batch: Tree) -> list[Tree]:
     """A tree for each position along the first axis of the leaves."""
     return [unflatten(batch, row) for row in zip(*leaves(batch), strict=True)]
+
+
+def stack(trees: Sequence[Tree]) -> Tree:
+    """The inverse of `unstack`, for NumPy arrays."""
+    return map_leaves(lambda *rows: np.array(rows), *trees)
 
 
 def flatten(tree: Tree, found: list[Any]) -> Any:

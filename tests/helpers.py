@@ -29,8 +29,10 @@ def linear(start, end, steps):
 
 
 def make_agent(env=None, backend="numpy", seed=0, **fields):
-    """A DQN agent for an environment or a pair of spaces."""
+    """An agent, by default DQN, for an environment or a pair of spaces."""
     spec = {"type": "dqn", "memory": {"capacity": 5000}} | fields
+    if spec["type"] in ("ppo", "a2c", "impala"):
+        del spec["memory"]
     if isinstance(env, tuple):
         return graphrl.Agent.from_spec(
             spec, observation_space=env[0], action_space=env[1], backend=backend, seed=seed
@@ -143,7 +145,7 @@ class Noise(gymnasium.Env):
 
     def step(self, action):
         assert self.action_space.contains(action)
-        assert np.take_along_axis(self.legal, self.branches.encode([action]).T, 1).all()
+        assert self.branches.are_legal(self.branches.encode([action]), self.legal[None]).all()
         observation, info = self._observe()
         draws = self.np_random.random(3)
         return observation, draws[0], draws[1] < 0.1, draws[2] < 0.1, info
@@ -226,3 +228,9 @@ box_leaves = st.sampled_from(
     ]
 )
 observation_spaces, action_spaces = nested(discrete_leaves | box_leaves), nested(discrete_leaves)
+MIXED_ACTIONS = spaces.Dict(
+    flags=spaces.MultiBinary(2),
+    gear=Discrete(3, start=-1),
+    push=Box(f32(0, -5), f32(1, 10)),
+    wheels=spaces.MultiDiscrete([2, 4]),
+)

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphrl import tree
-from graphrl.components.explorations import random_actions
+from graphrl.components.memories.frames import Slots
+from graphrl.components.memories.rollouts import Rollouts
 from graphrl.components.memories.transitions import NO_STEP
 from graphrl.errors import DataError
 from graphrl.graph import Mode
@@ -31,7 +32,9 @@ class Actor:
         self._act = agent.functions.acting(f"{mode}/act", self.count)
         self._preprocess = agent.functions.preprocess[mode]
         self._preprocess_reward = agent.functions.reward
-        self._ring, self._host = agent.learner.memory.steps, agent.executor.host
+        self._ring, self._host = agent.learner.ring, agent.executor.host
+        self._records_states = isinstance(self._ring, Rollouts) and bool(self._ring.states)
+        self._random_steps, self._exploration = agent.algorithm.exploring()
         self._all_legal = self.codec.legal(None, self.count)
         self.preprocessor_state: Tree = {}
         self.network_state: Tree = {}
@@ -55,16 +58,18 @@ class Actor:
         }
 
     def act(self) -> np.ndarray:
-        """Actions [count, K] for the latest observations."""
+        """Encoded actions for the latest observations."""
         observation, mask = self.seen
         actions, self._next_network_state = self._act(self.network_state, observation, mask)
         if not self.collects:
             return actions
         agent, legal = self.agent, self._all_legal if mask is None else mask
         steps = self._host.steps
-        if steps < agent.algorithm.warmup_steps and not agent.learner.updates:
-            return random_actions(legal, agent.rng)
-        explore = agent.algorithm.exploration.explore
+        if steps < self._random_steps and not agent.learner.updates:
+            return self.codec.branches.random(legal, agent.rng)
+        if self._exploration is None:
+            return actions
+        explore = self._exploration.explore
         if not self.codec.one_branch_per_agent:
             return explore(actions, legal, steps, agent.rng)
         alone = legal.reshape(actions.size, 1, -1)  # Each agent explores by itself.
@@ -76,10 +81,12 @@ class Actor:
         if following.mask is not None:
             following, terminated = self._settle_dead_ends(step)
         if len(terminated):
-            before = self.seen
+            before, state = self.seen, self.network_state
             after = self.advance(rows, following)
             if self.collects:
-                self._store(rows, before, actions, step.reward, terminated, after)
+                slots = self._store(rows, before, actions, step.reward, terminated, after)
+                if self._records_states:
+                    self._ring.record_states(slots, take_rows(state, rows))
         if step.restarted is not None and step.first is not None:
             self.restart(step.restarted, step.first)
 
@@ -139,16 +146,17 @@ class Actor:
 
     def _store(
         self, rows: Rows, before: Seen, actions: Tree, reward: Tree, terminated: Tree, after: Seen
-    ) -> None:
+    ) -> Slots:
         if self._preprocess_reward is not None:
             reward = self._preprocess_reward({}, reward)[0]
         if rows is ALL_ROWS:
-            self._ring.add(before, actions, reward, terminated, after, self.previous)
+            slots = self._ring.add(before, actions, reward, terminated, after, self.previous)
         else:
             before, actions, previous = take_rows((before, actions, self.previous), rows)
-            self._ring.add(before, actions, reward, terminated, after, previous)
+            slots = self._ring.add(before, actions, reward, terminated, after, previous)
             self.previous[rows] = previous
         self._host.steps += len(reward)
+        return slots
 
 
 _NO_LEGAL_ACTION = "the action mask leaves no legal action, but the episode has not ended"

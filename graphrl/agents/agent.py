@@ -11,11 +11,15 @@ from graphrl.agents import checkpoints
 from graphrl.agents.algorithm import Algorithm
 from graphrl.agents.checkpoints import Folder
 from graphrl.agents.imitating import add_demonstrations, add_named_demonstrations
-from graphrl.agents.learner import Learner
+from graphrl.agents.on_policy import OnPolicy
 from graphrl.agents.own_loop import OwnLoop
 from graphrl.agents.placement import Functions
+from graphrl.agents.replay_learner import ReplayLearner
+from graphrl.agents.rollout_learner import RolloutLearner
+from graphrl.components import Optimizer
 from graphrl.envs import EnvSource, codec_for
 from graphrl.errors import DataError, SpecError
+from graphrl.execution.backend import Device
 from graphrl.execution.executor import Executor
 from graphrl.spaces import AnySpace
 from graphrl.spaces.codec import Codec, Info
@@ -26,17 +30,16 @@ from graphrl.spec_files import SpecSource
 class Agent:
     """Acts, remembers and learns. Make one with `Agent.from_spec`."""
 
-    def __init__(self, spec: Algorithm, codec: Codec, backend: str = "auto") -> None:
+    def __init__(
+        self, spec: Algorithm, codec: Codec, backend: str = "auto", device: Device | None = None
+    ) -> None:
         self.spec, self.codec, self.seed = spec, codec, spec.run.seed
         self.algorithm = algorithm = spec.clone()
         self.graph = algorithm.build(codec, self.seed)
-        # Before a framework loads, so that a memory that cannot fit is refused at once.
-        algorithm.memory.allocate(
-            algorithm.stored_space, codec.branches, algorithm.n_step > 1, algorithm.window()
-        )
-        self.executor = executor = Executor(self.graph, backend)
-        executor.function("initialize", on_host=True)()
-        self.learner = Learner(algorithm, executor)
+        kind: Any = RolloutLearner if isinstance(algorithm, OnPolicy) else ReplayLearner
+        self.learner: Any = kind(algorithm, codec.branches, self.seed)
+        self.executor = executor = Executor(self.graph, backend, device or spec.device)
+        self.learner.start(executor)
         self.rng = seeding.generator(self.seed, "exploration")
 
         self.functions = Functions(executor, algorithm)
@@ -89,13 +92,19 @@ class Agent:
 
     @classmethod
     def load(
-        cls, folder: Folder, backend: str = "auto", *, spec: SpecSource | Algorithm | None = None
+        cls,
+        folder: Folder,
+        backend: str = "auto",
+        *,
+        spec: SpecSource | Algorithm | None = None,
+        device: Device | None = None,
     ) -> "Agent":
         """The agent in a checkpoint, or in a run folder's latest one, on any backend.
 
         `spec` stands in for the saved one, for an agent that wraps a model that JSON cannot hold.
+        `device` is by default the spec's, but an agent from a GPU also loads where there is none.
         """
-        return checkpoints.load(cls, checkpoints.read(folder), backend, spec)
+        return checkpoints.load(cls, checkpoints.read(folder), backend, spec, device)
 
     def save(self, folder: Folder, *, policy_only: bool = False) -> None:
         """Write a checkpoint, in place of any in that folder. The policy alone is much smaller."""
@@ -106,7 +115,7 @@ class Agent:
     @property
     def uses_masks(self) -> bool:
         """Whether this agent has been given action masks."""
-        return self.had_masks or self.learner.memory.steps.mask is not None
+        return self.had_masks or self.learner.ring.mask is not None
 
     def to_spec(self) -> dict[str, Any]:
         """The spec as JSON data, with defaults filled in."""
@@ -130,7 +139,7 @@ class Agent:
     @property
     def parameter_count(self) -> int:
         """How many weights are trained."""
-        copies = set(self.algorithm.target.variables())
+        copies = set(self.algorithm.copies())
         return sum(v.size for v in self.graph.variables.values() if v.trainable and v not in copies)
 
     def act(self, observation: Any, explore: bool = True, *, info: Info | None = None) -> Any:
@@ -165,7 +174,10 @@ class Agent:
         self.own_loop.reset(explore)
 
     def update(self, count: int = 1) -> dict[str, float]:
-        """Make one update, or several, and return the last one's metrics."""
+        """Make one update, or several, and return the last one's metrics.
+
+        For an on-policy agent, each is all the epochs over the steps since it last learned.
+        """
         if count < 1:
             raise ValueError(f"count must be at least 1, got {count}")
         self.learner.update(count)
@@ -197,7 +209,13 @@ class Agent:
         actions = np.array(list(np.ndindex(*sizes)))
         return self._ask("joint_q_values", observation, actions, state=state).reshape(sizes)
 
+    def state_value(self, observation: Any) -> float:
+        """What an on-policy agent's value function makes of an observation."""
+        return float(self._ask("state_value", observation)[0])
+
     def _ask(self, name: str, observation: Any, *more: np.ndarray, state: Any = None) -> Any:
+        if name not in self.algorithm.questions():
+            raise DataError(f"a {self.algorithm.type_name} agent has no {name}")
         actor = self.own_loop.peek(observation)
         seen = self.codec.with_state(actor.seen, [state])
         return self.functions.acting(name, 1)(actor.network_state, seen.observation, *more)[0]
@@ -207,14 +225,9 @@ class Agent:
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """Copies of the networks' weights and statistics, by the same paths on every backend."""
-        algorithm = self.algorithm
-        parts = [algorithm.before_memory, algorithm.after_memory, algorithm.reward_steps]
-        held = {
-            v for part in [*parts, algorithm.online, algorithm.target] for v in part.variables()
-        }
-        return self.executor.get(
-            v for v in self.graph.variables.values() if v.trainable or v in held
-        )
+        optimizers = (part for part in self.graph.paths if isinstance(part, Optimizer))
+        moments = {variable for part in optimizers for variable in part.variables()}
+        return self.executor.get(v for v in self.graph.variables.values() if v not in moments)
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """Set all or some of what `get_weights` returns."""

@@ -1,34 +1,17 @@
-"""The root component of an agent: what all value-based algorithms share."""
+"""The root component of an agent: what all algorithms share."""
 
 import dataclasses
 import functools
-from typing import Annotated, Any, ClassVar, Literal
-
-from pydantic import Field, NonNegativeInt, PositiveInt
+from typing import Any, ClassVar, Literal
 
 from graphrl import ops
 from graphrl.agents.run import Run
-from graphrl.components import (
-    Adam,
-    Constant,
-    DQfD,
-    EpsilonGreedy,
-    Exploration,
-    Layer,
-    Memory,
-    NoisyDense,
-    Optimizer,
-    Replay,
-    Sequential,
-    TargetSync,
-)
-from graphrl.components.actions import greedy
-from graphrl.components.fields import Fraction, PositiveFraction, Size
+from graphrl.agents.scale import Execution
+from graphrl.components import Adam, DQfD, Exploration, Layer, Optimizer, Sequential
+from graphrl.components.fields import Fraction
 from graphrl.components.layers.containers import keeps_episode_state, split_at_memory
-from graphrl.components.memories.records import Batch, Outcome
-from graphrl.components.target_sync import copy_variables
+from graphrl.components.memories.records import Batch
 from graphrl.components.values.base import Metrics
-from graphrl.components.values.heads import ActionHead
 from graphrl.errors import BuildError, SpecError
 from graphrl.graph import (
     Builder,
@@ -36,94 +19,47 @@ from graphrl.graph import (
     EntryPoint,
     Graph,
     Mode,
+    Variable,
     building,
     graph_fn,
+    mode,
     with_episode_state,
 )
 from graphrl.ops import Tensor
-from graphrl.spaces import AnySpace, Box, Branches, MultiDiscrete, tree_space, unbounded
+from graphrl.spaces import AnySpace, Box, Branches, tree_space, unbounded
 from graphrl.spaces.codec import Codec
 from graphrl.tree import Tree, map_leaves
 
 ACTING_MODES: tuple[Mode, ...] = ("collect", "evaluate")
-_SEQUENCE_STEPS = 32
 
 
 class Algorithm(Component, type=None):
-    """Learns action values from a replay memory.
+    """Preprocesses observations, chooses actions and minimises a loss.
 
-    A subclass defines `assemble`, `q_values` and `loss`. What it assembles becomes `self.online`,
-    and a clone of that `self.target`.
+    A new algorithm subclasses `OffPolicy` or `OnPolicy`, and defines `assemble`, `choose` and
+    `loss`, or those of them that differ. What it assembles becomes `self.online`.
     """
 
     for_teams: ClassVar[bool] = False
-    reads_current_mask: ClassVar[bool] = False
 
     discount: Fraction = 0.99
     """The factor on each later step's reward."""
-    n_step: Annotated[int, Field(gt=0, le=1000)] = 1
-    """How many steps of real rewards a target sums before it bootstraps."""
     preprocessors: list[Layer] = []
     """Applied to each observation, in order."""
     reward_preprocessors: list[Layer] = []
     """Applied to the rewards that are learned from. Reported returns stay the environment's."""
     network: list[Layer] | None = None
     """The hidden layers; by default chosen for the observations. The output layer is added."""
-    head: list[Layer] = []
-    """Hidden layers before the output layer. Each dueling stream has its own copy."""
-    dueling: bool = False
-    """Separate streams for the state's value and the actions' advantages."""
-    double: bool = True
-    """The online network chooses the next action and the target network values it."""
-    memory: Memory = Replay()
-    """Where steps are kept."""
-    sequence_steps: Annotated[int, Field(gt=0, le=10_000)] | None = None
-    """Learn from windows of this many steps. By default 32 if the network is recurrent."""
-    burn_in_steps: Annotated[int, Field(ge=0, le=10_000)] | None = None
-    """Steps before a window that only set up the recurrent state. By default a quarter of it."""
-    exploration: Exploration = EpsilonGreedy()
-    """How actions are varied while collecting. With noisy layers, the default epsilon is 0."""
     optimizer: Optimizer = Adam(max_grad_norm=10)
     """Trains the online network."""
-    batch_size: Size = 32
-    """Steps, or windows of steps, for each update."""
-    warmup_steps: NonNegativeInt = 500
-    """Steps of uniformly random actions before the first update."""
-    update_every_steps: PositiveInt = 4
-    """Steps between rounds of updates."""
-    updates_per_round: PositiveInt = 1
-    """Updates in each round."""
-    target_sync_updates: PositiveInt = 250
-    """Updates between moves of the target network."""
-    target_sync_rate: PositiveFraction = 1.0
-    """How far the target network moves: 1 is a copy, less is a Polyak average."""
     act_on: Literal["auto", "host", "backend"] = "auto"
     """Where actions are computed. "auto" takes NumPy on the host unless the network is large."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the backend computes. "auto" takes a GPU for a large network, if there is one."""
+    execution: Execution = Execution()
+    """Samplers on Ray, and data-parallel updates."""
     run: Run = Run()
     """The environment, length and seed of a run."""
-
-    def model_post_init(self, context: Any) -> None:
-        if "exploration" not in self.model_fields_set and self.noise() is not None:
-            self.exploration = EpsilonGreedy(epsilon=Constant(value=0))
-
-    def noise(self) -> float | None:
-        """The initial sigma of the last noisy layer, if there is one."""
-        sigmas = [part.sigma for part in self.walk() if isinstance(part, NoisyDense)]
-        return sigmas[-1] if sigmas else None
-
-    def window(self) -> tuple[int, int] | None:
-        """The length and burn-in of the windows that are replayed, if any are."""
-        is_recurrent = keeps_episode_state(self.network or [])
-        if not is_recurrent and self.burn_in_steps:
-            raise SpecError("has no effect without a recurrent layer", ("burn_in_steps",))
-        if (length := self.sequence_steps or (_SEQUENCE_STEPS if is_recurrent else None)) is None:
-            return None
-        default = length // 4 if is_recurrent else 0
-        return length, default if self.burn_in_steps is None else self.burn_in_steps
-
-    def output_layers(self, sizes: list[int]) -> ActionHead:
-        """A head with a value for each action of branches of these sizes."""
-        return ActionHead(sizes=sizes, hidden=self.head, dueling=self.dueling, noise=self.noise())
 
     def observation_steps(self) -> list[Layer]:
         """The preprocessors, as they apply to the encoded observation."""
@@ -131,24 +67,31 @@ class Algorithm(Component, type=None):
 
     def questions(self) -> dict[str, tuple[AnySpace, ...]]:
         """The methods that users can ask of an observation, with their further arguments."""
-        return {"q_values": (), "return_distribution": ()}
+        return {}
 
     def imitation(self) -> DQfD | None:
         """How demonstrations are learned from, if they are."""
         return None
 
+    def exploring(self) -> tuple[int, Exploration | None]:
+        """How many steps are uniformly random, and what varies the actions after them."""
+        return 0, None
+
+    def bystander(self) -> Any:
+        """A network that acting does not need, but runs if it has statistics or a state to keep."""
+        return None
+
+    def copies(self) -> list[Variable]:
+        """The variables that only follow others, as those of a target network do."""
+        return []
+
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
-        """Return all that is trained and has a target copy, for observations from `space`."""
+        """Return what `optimizer` trains, for observations from `space`."""
         raise NotImplementedError
 
-    def q_values(self, observation: Tree) -> Tensor:
-        """The values [B, K, A] that actions are chosen by."""
+    def choose(self, observation: Tree, mask: Tensor | None) -> Tensor:
+        """Encoded actions for preprocessed observations. `graph.mode()` tells their purpose."""
         raise NotImplementedError
-
-    def return_distribution(self, observation: Tree) -> tuple[Tensor, Tensor]:
-        """Possible returns and their probabilities, which broadcast to [B, K, A, N]."""
-        values = self.q_values(observation)[..., None]
-        return values, values * 0 + 1
 
     def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
         """What to minimise; then named values, and errors [B, any] that sum to a priority."""
@@ -175,9 +118,9 @@ class Algorithm(Component, type=None):
         if self.after_memory.layers:
             batch = batch.map_observations(self.after_memory)
         values, signals = self.optimize(batch)
-        self.target_sync(self.online, self.target)
+        self.after_update()
         if building():
-            trained = set(self.variables()) - set(self.target.variables())
+            trained = set(self.variables()) - set(self.copies())
             self.packs = dict.fromkeys(
                 v.pack for v in self.variables() if v.pack and v in trained
             ).keys()
@@ -186,25 +129,32 @@ class Algorithm(Component, type=None):
         norm = norms[0] if len(norms) == 1 else ops.norm(ops.stack(norms))
         return values | {"weight_norm": norm}, signals
 
+    def after_update(self) -> None:
+        """What follows the optimizers' steps."""
+
     @graph_fn
     def act(self, observation: Tree, mask: Tensor | None) -> Tensor:
-        """The greedy actions [B, K], for observations as they are stored."""
+        """Encoded actions, for observations as they are stored."""
         if self.after_memory.layers:
             observation = self.after_memory(observation)
-        return greedy(self.q_values(observation), mask)
+        actions = self.choose(observation, mask)
+        if building() and self.bystander() is not None:
+            self.bystander()(observation)
+            counts = not all(variable.trainable for variable in self.bystander().variables())
+            self.runs_bystander = counts or self.is_recurrent()
+        elif self.runs_bystander:
+            self.bystander()(observation)
+        if self.explorer is None or mode() != "collect":
+            return actions
+        return self.explorer.perturb(actions)
 
     def build(self, codec: Codec, seed: int) -> Graph:
         """Create the sub-components and variables for these spaces, and all entry points."""
-        for name in ("reward_preprocessors", "head"):
-            if keeps_episode_state(getattr(self, name)):
-                raise SpecError('cannot depend on earlier steps, as "network" can', (name,))
+        self.refuse_episode_state("reward_preprocessors")
         early, late = split_at_memory(self.observation_steps())
         self.before_memory, self.after_memory = Sequential(layers=early), Sequential(layers=late)
         self.reward_steps = Sequential(layers=self.reward_preprocessors)
-        self.target_sync = TargetSync(
-            every_updates=self.target_sync_updates, rate=self.target_sync_rate
-        )
-        builder = Builder(self, seed)
+        builder, branches = Builder(self, seed), codec.branches
 
         def add(name: str, function: Any, *inputs: Tree, mode: Mode = "evaluate") -> Any:
             """Add an entry point whose first argument and last result is the episode state."""
@@ -213,45 +163,52 @@ class Algorithm(Component, type=None):
             )
             return tree_space(map_leaves(lambda x: x.space, builder.add(name, entry).outputs[0]))
 
-        for mode in ACTING_MODES:
+        for how in ACTING_MODES:
             self.stored_space = add(
-                f"{mode}/preprocess", self.before_memory, codec.input_space, mode=mode
+                f"{how}/preprocess", self.before_memory, codec.input_space, mode=how
             )
         add("reward", self.reward_steps, unbounded(()), mode="collect")
         network_space = add("network_input", self.after_memory, self.stored_space)
         if trainable := [v.path for v in builder.graph.variables.values() if v.trainable]:
             raise BuildError(f'{trainable[0]} would never be trained; move its layer to "network"')
 
-        self.online: Any = self.assemble(network_space, codec.branches).clone()
-        self.target: Any = self.online.clone()
+        self.explorer, self.runs_bystander = self.exploring()[1], False
+        self.compose(network_space, branches)
+        if self.explorer is not None:
+            self.explorer.prepare(branches)
         builder.adopt(self, "")
-        real: Any = codec.branches.real
-        mask = Box(real, real, dtype=real.dtype)
-        for mode in ACTING_MODES:
-            add(f"{mode}/act", self.act, self.stored_space, mask, mode=mode)
-        _, states = builder.graph.entry_points["collect/act"].outputs
-        if states and not keeps_episode_state(self.network or []):
+        real: Any = branches.real
+        mask = Box(real, real, dtype=real.dtype) if real.size else None
+        for how in ACTING_MODES:
+            add(f"{how}/act", self.act, self.stored_space, mask, mode=how)
+        _, states = builder.graph.entry_points["evaluate/act"].outputs
+        if states and not self.is_recurrent():
             raise BuildError("a layer has an EpisodeState, but its keeps_episode_state is not True")
         for name, more in self.questions().items():
             add(name, functools.partial(self._ask, name), self.stored_space, *more)
-        update = EntryPoint(self.update, (self._batch_spaces(codec, mask),), "learn")
-        builder.add("update", update)
+        batch = Batch(self.stored_space, branches.encoded_space, None, mask=mask)  # type: ignore[arg-type]
+        self.build_learning(builder, batch)
+        return builder.graph
+
+    def compose(self, space: AnySpace, branches: Branches) -> None:
+        """Make the parts that are trained."""
+        self.online: Any = self.assemble(space, branches).clone()
+
+    def build_learning(self, builder: Builder, batch: Batch) -> None:
+        """Add the entry points of learning. `batch` holds the spaces of the samples."""
+        update = builder.add("update", EntryPoint(self.update, (batch,), "learn"))
         builder.graph.entry_points["update_with_values"] = dataclasses.replace(
             update, function=self.update_with_values
         )
-        builder.add("initialize", EntryPoint(lambda: copy_variables(self.online, self.target), ()))
-        return builder.graph
+
+    def is_recurrent(self) -> bool:
+        """Whether the network's output depends on earlier steps."""
+        return keeps_episode_state(self.network or [])
+
+    def refuse_episode_state(self, field: str) -> None:
+        """Refuse layers in that field that depend on earlier steps."""
+        if keeps_episode_state(getattr(self, field)):
+            raise SpecError('cannot depend on earlier steps, as "network" can', (field,))
 
     def _ask(self, question: str, observation: Tree, *more: Tensor) -> Tree:
         return getattr(self, question)(self.after_memory(observation), *more)
-
-    def _batch_spaces(self, codec: Codec, mask: AnySpace) -> Batch:
-        number = unbounded(())
-        outcome = Outcome(number, number, self.stored_space, mask)
-        batch = Batch(
-            self.stored_space, MultiDiscrete(codec.branches.sizes), outcome, number, mask=mask
-        )
-        if self.imitation() is None:
-            return batch
-        first = outcome if self.n_step > 1 else None
-        return batch._replace(first_outcome=first, demonstrated=number, margin=number)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from graphrl import spaces, storage
 from graphrl.agents.algorithm import Algorithm
 from graphrl.errors import DataError
+from graphrl.execution.backend import Device
 from graphrl.spaces.codec import Codec
 from graphrl.spaces.team_codec import TeamCodec
 from graphrl.spec_files import SpecSource
@@ -81,31 +82,35 @@ def read(folder: Folder) -> dict[str, Any]:
 
 
 def load(
-    kind: type["Agent"], state: dict[str, Any], backend: str, spec: SpecSource | Algorithm | None
+    kind: type["Agent"],
+    state: dict[str, Any],
+    backend: str,
+    spec: SpecSource | Algorithm | None,
+    device: Device | None = None,
 ) -> "Agent":
     """An agent as it was when `state` was saved."""
     algorithm = Algorithm.from_spec(state["spec"] if spec is None else spec).clone()
     observations, actions, *rest = map(spaces.from_json, state["spaces"].values())
-    if algorithm.for_teams:
-        agent = kind(
-            algorithm, TeamCodec(observations, actions, rest[0] if rest else None), backend
-        )
-    else:
-        agent = kind(algorithm, Codec(observations, actions), backend)
+    codec = (
+        TeamCodec(observations, actions, rest[0] if rest else None)
+        if algorithm.for_teams
+        else Codec(observations, actions)
+    )
+    agent = kind(
+        algorithm, codec, backend, device or ("cpu" if algorithm.device == "cpu" else "auto")
+    )
     agent.executor.host.steps, agent.learner.updates = state["steps"], state["updates"]
     agent.had_masks, agent.mark = state["uses_masks"], state["notes"].get("mark")
     agent.codec.masks_come_in_info = state["masks_come_in_info"]
     if "weights" in state:
         _check_paths(state["weights"], _without_target(agent.get_weights()))
         agent.set_weights(state["weights"])
-        agent.executor.function("initialize", on_host=True)()
-        agent.learner.warm_at += agent.steps  # The memory is empty again.
-        agent.learner.forget_due()
+        agent.learner.after_loading_policy()
         return agent
     training, saved, given = state["training"], state["spec"], agent.to_spec()
-    for key in ("memory", "n_step", "sequence_steps", "burn_in_steps"):
-        if spec is not None and given[key] != saved[key]:
-            raise DataError(f"the saved memory needs the saved spec's {key!r}: {saved[key]}")
+    for key in ("memory", "n_step", "sequence_steps", "burn_in_steps", "rollout_steps"):
+        if spec is not None and given.get(key) != saved.get(key):
+            raise DataError(f"the saved memory needs the saved spec's {key!r}: {saved.get(key)}")
     _check_paths(training["executor"]["variables"], agent.graph.variables)
     agent.executor.set_state(training["executor"])
     agent.learner.set_state(training["learner"])

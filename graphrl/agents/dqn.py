@@ -1,7 +1,7 @@
 """Deep Q-learning and its whole family."""
 
 from graphrl import ops
-from graphrl.agents.algorithm import Algorithm
+from graphrl.agents.q_learning import QLearning
 from graphrl.components import DQfD, Scalar, Value
 from graphrl.components.actions import greedy
 from graphrl.components.layers.containers import Features
@@ -16,7 +16,7 @@ from graphrl.spaces import AnySpace, Branches
 from graphrl.tree import Tree
 
 
-class DQN(Algorithm):
+class DQN(QLearning):
     """Deep Q-learning (Mnih et al. 2015). Each variant is a field, and all of them combine."""
 
     value: Value = Scalar()

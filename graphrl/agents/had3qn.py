@@ -11,13 +11,13 @@ from graphrl.agents.team import Team, TeamNetworks
 from graphrl.components import Adam, Dense, Layer, Optimizer
 from graphrl.components.actions import greedy
 from graphrl.components.fields import PositiveFraction
-from graphrl.components.layers.containers import Features, keeps_episode_state
+from graphrl.components.layers.containers import Features
 from graphrl.components.memories.records import Batch, in_order
 from graphrl.components.optimizers import minimize
 from graphrl.components.teams.joint_critic import JointCritic, joint_index, sequential_targets
 from graphrl.components.teams.networks import Situation
 from graphrl.components.values.base import Metrics
-from graphrl.errors import BuildError, SpecError
+from graphrl.errors import BuildError
 from graphrl.graph import Component
 from graphrl.ops import Tensor
 from graphrl.spaces.team_codec import MAX_JOINT_ACTIONS
@@ -56,8 +56,7 @@ class HAD3QN(Team, type="had3qn"):
                 f"the critic would need an output for each of {count:,} joint actions; "
                 f"the limit is {MAX_JOINT_ACTIONS:,}. qmix and qtran have none."
             )
-        if keeps_episode_state(self.critic_network):
-            raise SpecError("cannot depend on earlier steps", ("critic_network",))
+        self.refuse_episode_state("critic_network")
         self.optimizers = [self.optimizer.clone() for _ in self.sizes]
         return JointCritic(
             network=Features(layers=self.critic_network), head=self.output_layers([count])
@@ -72,6 +71,10 @@ class HAD3QN(Team, type="had3qn"):
         if not self.random_order:
             return ops.constant(np.arange(count))
         return ops.argsort(ops.random_uniform((count,)))
+
+    def errors(self, batch: Batch) -> Tensor:
+        value = self.joint_value(self.online, self.online.agents(batch.observation), batch.action)
+        return (self.td_target(batch.outcome) - value)[:, None]
 
     def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:
         agents, critic = self.online.agents, self.online.joint

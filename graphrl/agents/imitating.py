@@ -46,14 +46,14 @@ def _encode(episode: Episode, codec: Codec, default_margin: float) -> _Encoded:
             raise DataError(f"{count} rewards need {length} {name}, got {wrong[0]}")
     if seen.mask is not None:
         checked(take_rows(seen, slice(-1)))
-        if not (legal := np.take_along_axis(seen.mask[:-1], actions[..., None], -1)).all():
+        if not (legal := codec.branches.are_legal(actions, seen.mask[:-1])).all():
             raise DataError(f"action {np.argwhere(~legal)[0, 0]} is ruled out by its action mask")
     return _Encoded(seen, actions, rewards, margins, bool(episode.terminated))
 
 
 def add_named_demonstrations(agent: "Agent") -> None:
     """Add those that the spec names, unless the memory has been used already."""
-    if (dqfd := agent.algorithm.imitation()) is not None and not agent.learner.memory.steps.added:
+    if (dqfd := agent.algorithm.imitation()) is not None and not agent.learner.ring.added:
         if dqfd.file is not None:
             add_demonstrations(agent, demonstrations.load(dqfd.file))
         if dqfd.minari is not None:
@@ -62,7 +62,7 @@ def add_named_demonstrations(agent: "Agent") -> None:
 
 def add_demonstrations(agent: "Agent", episodes: Iterable[Episode]) -> None:
     """Check all episodes, then store them as the agent would have stored its own."""
-    dqfd, ring = agent.algorithm.imitation(), agent.learner.memory.steps
+    dqfd, ring = agent.algorithm.imitation(), agent.learner.ring
     if dqfd is None:
         raise SpecError(
             "the spec needs this key to learn from them; {} gives the defaults", ("demonstrations",)

@@ -3,6 +3,8 @@
 import copy
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphrl.agents.actor import Actor, checked
 from graphrl.errors import DataError
 from graphrl.spaces.codec import ALL_ROWS, Info, Seen
@@ -23,7 +25,10 @@ class OwnLoop:
         self._latest = Seen(None, None)
         self._acted: dict[bool, tuple[Any, Seen]] = {}
         """By `explore`: the object last acted on, and what it held before any reuse."""
-        self._keeps_statistics = bool(agent.graph.entry_points["collect/act"].writes)
+        self._chosen: np.ndarray | None = None
+        """The encoded action that exploring gave for this step."""
+        acting = agent.graph.entry_points["collect/act"]
+        self._must_act = bool(acting.writes or acting.outputs[1])
 
     def get_state(self) -> dict[str, Any] | None:
         """The episode that is being collected, if there is one."""
@@ -54,7 +59,9 @@ class OwnLoop:
         else:
             actor = self._evaluator = self._moved_on(self._evaluator, seen)
         self._acted[explore] = observation, seen
-        return self.codec.action_for(actor.act(), actor.seen)
+        actions = actor.act()
+        self._chosen = actions if explore else self._chosen
+        return self.codec.action_for(actions, actor.seen)
 
     def peek(self, observation: Any) -> Actor:
         """The evaluating actor as it would be at this observation."""
@@ -87,13 +94,17 @@ class OwnLoop:
         seen = acted.get(True) or acted.get(False) or codec.encode([observation], [{}])
         actor = self._collect_at(seen)
         actions = codec.indices_for(action, actor.seen)
+        if not codec.branches.is_discrete and self._chosen is not None:
+            given = codec.indices_for(codec.action_for(self._chosen, seen), seen)
+            # A policy learns from what it drew, not from what the bounds left of that.
+            actions = np.where(given == actions, self._chosen, actions)
         if states is not None:
             actor.seen = codec.with_state(actor.seen, [states[0]])
             step = step._replace(following=codec.with_state(step.following, [states[1]]))
-        if self._keeps_statistics and True not in self._acted:
-            actor.act()  # They are gathered on the way through the network.
+        if self._must_act and True not in self._acted:
+            actor.act()  # Statistics and states move on the way through the network.
         actor.follow(actions, step)
-        self._latest, self._acted = step.following, {}
+        self._latest, self._acted, self._chosen = step.following, {}, None
         if step.ended:
             for explore in {True, *acted}:
                 self.reset(explore)

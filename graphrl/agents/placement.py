@@ -22,12 +22,15 @@ class Functions:
         self.preprocess = {mode: on_host(f"{mode}/preprocess", early) for mode in ACTING_MODES}
         self.reward = on_host("reward", algorithm.reward_preprocessors)
 
+    def is_on_host(self, name: str, count: int) -> bool:
+        """Whether an entry point runs on the host, for so many environments at once."""
+        if self._act_on != "auto":
+            return self._act_on == "host"
+        return count * self._executor.graph.entry_points[name].products <= MAX_HOST_PRODUCTS
+
     def acting(self, name: str, count: int) -> Function:
         """An entry point that runs the network, for so many environments at once."""
         if (name, count) not in self._placed:
-            products = count * self._executor.graph.entry_points[name].products
-            on_host = (
-                products <= MAX_HOST_PRODUCTS if self._act_on == "auto" else self._act_on == "host"
-            )
+            on_host = self.is_on_host(name, count)
             self._placed[name, count] = self._executor.function(name, on_host=on_host, rows=count)
         return self._placed[name, count]

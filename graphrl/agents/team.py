@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from graphrl import ops
-from graphrl.agents.algorithm import Algorithm
+from graphrl.agents.q_learning import QLearning
 from graphrl.components import Layer, Sequential
 from graphrl.components.actions import greedy
 from graphrl.components.fields import Size
@@ -32,7 +32,7 @@ class TeamNetworks(Component, type=None):
     joint: Any
 
 
-class Team(Algorithm, type=None):
+class Team(QLearning, type=None):
     """Agents that act on their own observations, and are trained together on one reward."""
 
     for_teams: ClassVar[bool] = True

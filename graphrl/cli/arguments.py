@@ -2,10 +2,10 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from graphrl.cli import commands
-from graphrl.execution.backend import BACKENDS
+from graphrl.execution.backend import BACKENDS, Device
 
 _SHARED: dict[str, dict[str, Any]] = {
     "spec": {"metavar": "SPEC", "help": "a JSON file, or a shipped spec's name"},
@@ -18,6 +18,7 @@ _SHARED: dict[str, dict[str, Any]] = {
         "help": "change the spec, as in optimizer.learning_rate=3e-4 or network[0].units=128",
     },
     "--backend": {"type": str.lower, "choices": ["auto", *BACKENDS]},
+    "--device": {"type": str.lower, "choices": get_args(Device)},
 }
 
 
@@ -46,7 +47,7 @@ def parser() -> argparse.ArgumentParser:
             own.add_argument(key, **_SHARED[key])
         return own.add_argument
 
-    add = command("train", commands.train, "--env", "--set", "--backend")
+    add = command("train", commands.train, "--env", "--set", "--backend", "--device")
     add("spec", nargs="?", **_SHARED["spec"])
     add("--resume", type=Path, metavar="DIR", help="go on with a run, in place of SPEC")
     add("--steps", type=_count, metavar="N", help="the run's total, in place of run.steps")
@@ -54,7 +55,7 @@ def parser() -> argparse.ArgumentParser:
     add("--out", type=Path, metavar="DIR", help="the run folder (default: a new one in runs/)")
     add("--episodes", type=_count, metavar="N", help="for each evaluation; 0 for none")
 
-    add = command("evaluate", commands.evaluate, "folder", "--env", "--backend")
+    add = command("evaluate", commands.evaluate, "folder", "--env", "--backend", "--device")
     add("--episodes", type=_count, default=20, metavar="N", help="default: 20")
     add("--seed", type=_count, metavar="S", help="for the environments")
     add("--json", action="store_true", help="print the result as JSON")

@@ -4,7 +4,17 @@ import json
 from typing import Any
 
 from graphrl.agents import Algorithm
-from graphrl.components import Exploration, Layer, Loss, Memory, Optimizer, Schedule, Value
+from graphrl.components import (
+    Advantages,
+    Continuous,
+    Exploration,
+    Layer,
+    Loss,
+    Memory,
+    Optimizer,
+    Schedule,
+    Value,
+)
 from graphrl.spec import Spec, registered
 
 _GROUPS: dict[str, type[Spec]] = {
@@ -12,6 +22,8 @@ _GROUPS: dict[str, type[Spec]] = {
     "layers and preprocessors": Layer,
     "values": Value,
     "losses": Loss,
+    "distributions": Continuous,
+    "advantages": Advantages,
     "memories": Memory,
     "explorations": Exploration,
     "optimizers": Optimizer,

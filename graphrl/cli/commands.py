@@ -12,7 +12,7 @@ import graphrl
 from graphrl import Agent, Algorithm, Evaluate, Evaluation, GraphRLError, SpecError
 from graphrl.agents import checkpoints
 from graphrl.cli.catalog import describe_fields, kinds
-from graphrl.execution.backend import cheapest_backend, is_installed
+from graphrl.execution.backend import Device, cheapest_backend, is_installed
 from graphrl.overrides import apply_override
 from graphrl.runs import diagrams, plots, video
 from graphrl.schema import json_schema
@@ -33,19 +33,23 @@ def _read_spec(options: Namespace) -> Algorithm:
 
 
 def _built(spec: Algorithm) -> Agent:
+    spec.device = "cpu"
     return Agent.from_spec(spec, spec.run.env_id(), backend=cheapest_backend(spec))
 
 
-def _loaded(folder: Path, backend: str | None = None) -> Agent:
+def _loaded(folder: Path, backend: str | None = None, device: Device | None = None) -> Agent:
     """The saved agent without its memory, which may not even fit this machine."""
     state = checkpoints.policy_of(checkpoints.read(folder))
-    spec = Algorithm.from_spec(state["spec"] | {"memory": {"capacity": 1}})
-    return checkpoints.load(Agent, state, backend or cheapest_backend(spec), spec)
+    least = {"memory": {"capacity": 1}, "rollout_steps": 1}
+    spec = Algorithm.from_spec({key: least.get(key, x) for key, x in state["spec"].items()})
+    backend = backend or ("auto" if device == "cuda" else cheapest_backend(spec))
+    return checkpoints.load(Agent, state, backend, spec, device)
 
 
 def _new_run(options: Namespace) -> tuple[Agent, Path]:
     spec = _read_spec(options)
     spec.run = spec.run.changed(steps=options.steps, seed=options.seed)
+    spec.device = options.device or spec.device
     agent = Agent.from_spec(spec, spec.run.env_id(), backend=options.backend or "auto")
     names = (Path("runs", f"{Path(options.spec).stem}-{number}") for number in itertools.count(1))
     while options.out is None:
@@ -67,10 +71,9 @@ def _resumed_run(options: Namespace) -> tuple[Agent, Path]:
         raise GraphRLError("--resume takes no SPEC, --env, --seed, --set or --out")
     if not checkpoints.is_run(options.resume):
         raise GraphRLError(f"{options.resume} is not a run folder")
-    earlier = checkpoints.read(options.resume)["backend"]
-    agent = Agent.load(
-        options.resume, backend=options.backend or (earlier if is_installed(earlier) else "auto")
-    )
+    state = checkpoints.read(options.resume)
+    backend = options.backend or (state["backend"] if is_installed(state["backend"]) else "auto")
+    agent = checkpoints.load(Agent, state, backend, None, options.device)
     if options.steps is not None and options.steps < agent.steps:
         raise GraphRLError(f"--steps is the run's total, and it has {agent.steps:,} already")
     agent.spec.run = agent.spec.run.changed(steps=options.steps)
@@ -116,7 +119,7 @@ def evaluate(options: Namespace) -> None:
     """measure a saved agent's greedy policy"""
     if not options.episodes:
         raise GraphRLError("--episodes must be at least 1")
-    agent = _loaded(options.folder, options.backend)
+    agent = _loaded(options.folder, options.backend, options.device)
     scores = graphrl.evaluate(agent, options.env, options.episodes, seed=options.seed)
     figures = {
         "mean_return": scores.mean_return,
@@ -179,7 +182,7 @@ def list_types(options: Namespace) -> None:
                 print(f"  {kind.type_name:<16}{summary}")
         return
     named = [(str(kind.type_name), kind) for members in groups.values() for kind in members]
-    named.append(("run", graphrl.Run))
+    named += [("run", graphrl.Run), ("execution", graphrl.Execution)]
     if not (matches := [pair for pair in named if normalise(pair[0]) == normalise(options.name)]):
         raise SpecError(unknown("type", options.name, dict(named)))
     for name, kind in matches:

@@ -1,6 +1,11 @@
 """The built-in components. Importing them makes their types known to JSON specs."""
 
-from graphrl.components.explorations import EpsilonGreedy, Exploration
+from graphrl.components.explorations import (
+    EpsilonGreedy,
+    Exploration,
+    GaussianNoise,
+    OrnsteinUhlenbeck,
+)
 from graphrl.components.imitation import DQfD
 from graphrl.components.layers.activations import Activation, activate
 from graphrl.components.layers.base import Layer
@@ -13,6 +18,12 @@ from graphrl.components.layers.recurrent import GRU, LSTM
 from graphrl.components.losses import Huber, Loss, Squared
 from graphrl.components.memories.replay import Memory, Prioritized, Replay
 from graphrl.components.optimizers import SGD, Adam, Optimizer, RMSProp
+from graphrl.components.policies.advantages import GAE, Advantages, VTrace
+from graphrl.components.policies.continuous import Beta, Continuous, Normal, SquashedNormal
+from graphrl.components.policies.critics import Critics
+from graphrl.components.policies.distributions import Bernoulli, Categorical, Distribution
+from graphrl.components.policies.networks import Policy
+from graphrl.components.policies.product import Product
 from graphrl.components.preprocessors.images import Crop, GrayScale, Resize
 from graphrl.components.preprocessors.shapes import Flatten, OneHot, Reshape, Transpose
 from graphrl.components.preprocessors.stateful import FrameStack, Standardize
@@ -27,6 +38,7 @@ from graphrl.components.values.quantiles import IQN, QR
 __all__ = [
     "C51",
     "FQF",
+    "GAE",
     "GRU",
     "IQN",
     "LSTM",
@@ -34,21 +46,29 @@ __all__ = [
     "SGD",
     "Activation",
     "Adam",
+    "Advantages",
+    "Bernoulli",
+    "Beta",
     "Binarize",
+    "Categorical",
     "Clip",
     "Concatenate",
     "Constant",
+    "Continuous",
     "Conv2d",
     "ConvertType",
+    "Critics",
     "Crop",
     "DQfD",
     "Dense",
+    "Distribution",
     "Embedding",
     "EpsilonGreedy",
     "Exploration",
     "Exponential",
     "Flatten",
     "FrameStack",
+    "GaussianNoise",
     "GrayScale",
     "Huber",
     "Image",
@@ -58,12 +78,16 @@ __all__ = [
     "Loss",
     "Memory",
     "NoisyDense",
+    "Normal",
     "OneHot",
     "Optimizer",
+    "OrnsteinUhlenbeck",
     "PerKey",
+    "Policy",
     "Polynomial",
     "Pool2d",
     "Prioritized",
+    "Product",
     "RMSProp",
     "Replay",
     "Reshape",
@@ -74,9 +98,11 @@ __all__ = [
     "Schedule",
     "Sequential",
     "Squared",
+    "SquashedNormal",
     "Standardize",
     "TargetSync",
     "Transpose",
+    "VTrace",
     "Value",
     "activate",
     "initializer",

@@ -32,6 +32,7 @@ class Optimizer(Component, type=None):
     @graph_fn
     def step(self, parameters: Pack, gradient: Tensor) -> None:
         """Apply one flat gradient."""
+        gradient = ops.mean_over_replicas(gradient)
         if self.max_grad_norm is not None:
             norm = ops.norm(gradient)
             gradient = gradient / ops.clip(norm / self.max_grad_norm, 1, math.inf)

@@ -21,6 +21,10 @@ class Schedule(Component, type=None):
         """The value after so many environment steps."""
         raise NotImplementedError
 
+    def is_zero(self) -> bool:
+        """Whether it is known to be zero throughout, so that what it weighs can be left out."""
+        return False
+
     @graph_fn
     def now(self) -> Tensor:
         """The current value inside a graph. Its changes cause no retracing."""
@@ -48,6 +52,9 @@ class Constant(Schedule):
 
     def at(self, steps: int) -> float:
         return self.value
+
+    def is_zero(self) -> bool:
+        return self.value == 0
 
     @graph_fn
     def now(self) -> Tensor:

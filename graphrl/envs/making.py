@@ -50,8 +50,10 @@ def _make_single(name: str, count: int, options: Mapping[str, Any]) -> Iterator[
         else:
             yield from (gymnasium.make(name, **options) for _ in range(count))
     except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-        is_box2d = "box2d" in str(error).lower()
-        hint = f"Box2D; {install_hint('box2d')}" if is_box2d else f"more: {error}"
+        known = [
+            library for library in ("Box2D", "MuJoCo") if library.lower() in str(error).lower()
+        ]
+        hint = f"{known[0]}; {install_hint(known[0].lower())}" if known else f"more: {error}"
         raise NotInstalledError(f"{name} needs {hint}") from error
     except gymnasium.error.Error as error:
         if name in gymnasium.registry or isinstance(error, gymnasium.error.DeprecatedEnv):
@@ -71,7 +73,7 @@ def _environments(
     else:
         is_team = for_team or source.lower().partition("/")[0] in teams.NAMESPACES
     if is_team != for_team:
-        fitting = "vdn, qmix, qtran or had3qn" if is_team else "dqn"
+        fitting = "vdn, qmix, qtran or had3qn" if is_team else "dqn, ppo, a2c or sac"
         raise BuildError(f"{source} is for {'a team' if is_team else 'one agent'}; use {fitting}")
     if isinstance(source, str):
         copies = (teams.make_team(source, options) for _ in range(count))

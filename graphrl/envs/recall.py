@@ -1,9 +1,11 @@
-"""A task that cannot be solved without memory."""
+"""Tasks that cannot be solved without memory."""
 
 from typing import Any
 
 import gymnasium
-from gymnasium.spaces import Discrete
+from gymnasium.envs.classic_control import CartPoleEnv
+from gymnasium.spaces import Box, Discrete
+from gymnasium.wrappers import TransformObservation
 
 
 class Recall(gymnasium.Env[Any, Any]):
@@ -24,3 +26,10 @@ class Recall(gymnasium.Env[Any, Any]):
         blank, prompt = self.cues, self.cues + 1
         observation = prompt if self.steps == self.delay else blank
         return observation, float(answered and action == self.cue), answered, False, {}
+
+
+def cartpole_without_velocities(render_mode: str | None = None) -> gymnasium.Env[Any, Any]:
+    """CartPole that shows only the cart's position and the pole's angle."""
+    env: Any = CartPoleEnv(render_mode=render_mode)
+    high = env.observation_space.high[::2]
+    return TransformObservation(env, lambda state: state[::2], Box(-high, high))

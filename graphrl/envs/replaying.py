@@ -17,7 +17,7 @@ def _generator(env: Any) -> np.random.Generator | None:
 class Recording:
     """How one episode began, and the actions since."""
 
-    def __init__(self, seed: int | None, generator: Any, actions: list[list[int]]) -> None:
+    def __init__(self, seed: int | None, generator: Any, actions: list[list[float]]) -> None:
         self.seed, self.generator, self.actions = seed, generator, actions
 
     @classmethod
@@ -31,7 +31,7 @@ class Recording:
         return {
             "seed": self.seed,
             "generator": self.generator,
-            "actions": np.array(self.actions, np.int64),
+            "actions": np.array(self.actions),
         }
 
     @classmethod
@@ -55,11 +55,9 @@ class Recording:
             generator.bit_generator.state = self.generator
         observation, info = env.reset(seed=self.seed)
         seen = codec.encode([observation], [info])
-        for action in np.array(self.actions, np.int64)[:, None] if self.actions else ():
-            if (
-                seen.mask is not None
-                and not np.take_along_axis(seen.mask, action[..., None], -1).all()
-            ):
+        branches = codec.branches
+        for action in np.array(self.actions, branches.dtype).reshape(-1, 1, branches.width):
+            if seen.mask is not None and not branches.are_legal(action, seen.mask).all():
                 return None
             step = codec.encode_step([env.step(codec.decode_actions(action)[0])])
             if step.ended:

@@ -10,6 +10,7 @@ import numpy as np
 
 from graphrl import ops, tree
 from graphrl.errors import BuildError, SpecError, import_extra
+from graphrl.execution.replicas import ThreadedReplicas, means_in_memory
 from graphrl.graph import EntryPoint, Graph
 from graphrl.graph.frame import Frame
 from graphrl.ops import Primitives, Tensor
@@ -18,6 +19,10 @@ from graphrl.tree import Tree
 
 _LIBRARIES = ("numpy", "torch", "tensorflow")
 BACKENDS = (*_LIBRARIES, "torch_compiled")
+
+Device = Literal["auto", "cpu", "cuda"]
+MIN_GPU_PRODUCTS = 200_000
+"""With fewer multiplications for each sample, "auto" stays on the CPU."""
 
 Function = Callable[..., Tree]
 """An entry point as its callers see it: NumPy arrays in, NumPy arrays out."""
@@ -33,8 +38,16 @@ class Backend:
         """A tensor as a NumPy array, which may share its memory."""
         return np.asarray(tensor)
 
-    def bind(self, entry: EntryPoint, frame: Frame) -> Function:
-        """A function that runs the entry point in the frame."""
+    def has_gpu(self) -> bool:
+        """Whether this backend can use a CUDA device here."""
+        return False
+
+    def on(self, device: Literal["cpu", "cuda"]) -> "Backend":
+        """This backend with its tensors on a device that it has."""
+        return self
+
+    def bind_eagerly(self, entry: EntryPoint, frame: Frame) -> Function:
+        """A function that runs the entry point in the frame, define-by-run."""
         to_device, to_host = self.primitives["constant"], self.to_host
 
         def call(*arguments: Tree) -> Tree:
@@ -43,15 +56,22 @@ class Backend:
 
         return call
 
+    def bind(self, entry: EntryPoint, frame: Frame) -> Function:
+        """A function that runs the entry point in the frame."""
+        return self.bind_eagerly(entry, frame)
+
     def bind_repeated(self, entry: EntryPoint, frame: Frame) -> Function:
         """A function that runs the entry point along one more leading axis of its arguments."""
-        once = self.bind(entry, frame)
+        return in_turn(self.bind(entry, frame))
 
-        def call(*arguments: Tree) -> Tree:
-            outputs = [once(*item) for item in tree.unstack(arguments)]
-            return tree.map_leaves(lambda *steps: np.array(steps), *outputs)
+    def bind_replicated(self, entry: EntryPoint, frame: Frame, count: int) -> Function:
+        """The same, but with `count` replicas that run side by side and average their gradients."""
+        return ThreadedReplicas(entry, frame, [self] * count, means_in_memory(count))
 
-        return call
+
+def in_turn(function: Function) -> Function:
+    """A function that calls `function` along one more leading axis of the arguments."""
+    return lambda *arguments: tree.stack([function(*item) for item in tree.unstack(arguments)])
 
 
 def installed_backends() -> list[str]:
@@ -95,6 +115,16 @@ def load_backend(name: str) -> Backend:
     if name not in BACKENDS:
         raise SpecError(unknown("backend", name, ["auto", *BACKENDS]))
     return import_extra(f"graphrl.execution.{name}_backend", name.partition("_")[0]).BACKEND
+
+
+def place(backend: Backend, device: Device, graph: Graph) -> Backend:
+    """The backend on a device. "auto" takes a GPU for a large network, if there is one."""
+    if device == "auto":
+        products = max(entry.products for entry in graph.entry_points.values())
+        device = "cuda" if products >= MIN_GPU_PRODUCTS and backend.has_gpu() else "cpu"
+    elif device == "cuda" and not backend.has_gpu():
+        raise SpecError(f"the {backend.name} backend finds no CUDA device here", ("device",))
+    return backend.on(device)
 
 
 @functools.cache

@@ -5,8 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from graphrl import ops
 from graphrl.errors import DataError
-from graphrl.execution.backend import Backend, Function, check_backend, load_backend
+from graphrl.execution.backend import (
+    Backend,
+    Device,
+    Function,
+    check_backend,
+    in_turn,
+    load_backend,
+    place,
+)
+from graphrl.execution.staging import stored
 from graphrl.execution.threads import MIN_THREADED_PRODUCTS, on_one_thread
 from graphrl.graph import Graph, Mode, Variable
 from graphrl.graph.frame import Frame, Values, new_host
@@ -27,6 +37,12 @@ class _Side(Frame):
         return self.bring(self.other[variable])
 
 
+def _assign(unit: Variable, values: Values) -> None:
+    """Assign a unit of storage once, however many of its members have new values."""
+    members = [values.get(member, member.value) for member in unit.members]
+    unit.assign(ops.pack(members) if members else values[unit])
+
+
 class Executor:
     """Holds the values of a graph's variables and runs its entry points.
 
@@ -34,12 +50,9 @@ class Executor:
     costs no copy.
     """
 
-    def __init__(self, graph: Graph, backend: str = "numpy") -> None:
-        self.graph, self.backend, self._numpy = (
-            graph,
-            load_backend(check_backend(graph, backend)),
-            load_backend("numpy"),
-        )
+    def __init__(self, graph: Graph, backend: str = "numpy", device: Device = "cpu") -> None:
+        self.graph, self._numpy = graph, load_backend("numpy")
+        self.backend = place(load_backend(check_backend(graph, backend)), device, graph)
         # Once a block this large has been freed, glibc keeps smaller ones for reuse. Else the
         # temporaries of each update go back to the system, and their pages fault in again.
         np.empty(_REUSED_BYTES, np.uint8)
@@ -64,6 +77,15 @@ class Executor:
         is_guest = backend is not self.backend and rows * entry.products > MIN_THREADED_PRODUCTS
         return on_one_thread(function) if is_guest else function
 
+    def replicated(self, name: str, count: int, *, repeated: bool = False) -> Function:
+        """An entry point whose arguments and results have a leading axis of `count` replicas.
+
+        With `repeated`, there is one more axis before that.
+        """
+        entry = self.graph.entry_points[name]
+        function = self.backend.bind_replicated(entry, self._frame(self.backend, entry.mode), count)
+        return in_turn(function) if repeated else function
+
     def get(self, variables: Iterable[Variable]) -> dict[str, np.ndarray]:
         """Copies of the variables' values, by path."""
         return self._host_frame.run(lambda: {v.path: np.array(v.value) for v in variables})
@@ -79,8 +101,8 @@ class Executor:
                 raise DataError(f"{path} has shape {variable.shape}, got {array.shape}")
             if not np.isfinite(array).all():
                 raise DataError(f"the value for {path} holds NaN or infinity")
-        for variable, array in checked.items():
-            self._host_frame.run(variable.assign, array)
+        for unit in stored(checked):
+            self._host_frame.run(_assign, unit, checked)
 
     def call_on_host(self, function: Function, *arguments: Tree) -> Tree:
         """Run any graph function on NumPy, in evaluation, with the current values."""

@@ -117,6 +117,12 @@ _define("log_softmax", lambda g, y, x: g - np.exp(y) * g.sum(-1, keepdims=True))
 _define("pick", _pick)
 _define("take", _take)
 _define("linear", lambda g, y, x, k, b: g @ k.T, lambda g, y, x, k, b: _rows(x).T @ _rows(g), _bias)
+_define(
+    "stacked_linear",
+    lambda g, y, x, k, b: g @ k.mT,
+    lambda g, y, x, k, b: x.mT @ g,
+    lambda g, *_: g.sum(1, keepdims=True),
+)
 _define("conv2d", _conv_images, _conv_kernel, _bias)
 _define("pad", _unpad)
 _define("pool2d", _pool)

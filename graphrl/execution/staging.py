@@ -9,14 +9,15 @@ import numpy as np
 from graphrl import ops, tree
 from graphrl.graph import EntryPoint, Variable
 from graphrl.graph.frame import Frame
-from graphrl.ops import Host, Shape, Tensor
+from graphrl.ops import Context, Host, Replica, Shape, Tensor
 from graphrl.tree import Tree
 
 MAX_TRACES = 8
 """How many shapes of its arguments an entry point keeps a compiled form for."""
 
 
-def _stored(variables: Iterable[Variable]) -> list[Variable]:
+def stored(variables: Iterable[Variable]) -> list[Variable]:
+    """The units of storage that hold these variables."""
     return list(dict.fromkeys(variable.pack or variable for variable in variables))
 
 
@@ -48,10 +49,17 @@ class Compiled:
     def __init__(self, owner: "StaticFunction", arguments: Tree) -> None:
         self.owner, self.form = owner, tree.map_leaves(lambda _: 0, arguments)
 
-    def pure(self, state: list[Tensor], given: list[Tensor], fed: Tensor) -> list[Tensor]:
+    def pure(
+        self,
+        state: list[Tensor],
+        given: list[Tensor],
+        fed: Tensor,
+        replica: Replica = Context.replica,
+    ) -> list[Tensor]:
         """The new values of the variables that are assigned, then the outputs."""
         owner = self.owner
         trace = self.trace_class(owner.frame, owner.writes, fed)
+        trace.replica = replica
         trace.values.update(zip(owner.reads, state, strict=True))
         outputs = trace.run(owner.entry.function, *tree.unflatten(self.form, given))
         self.feeds, self.output_form = trace.feeds, tree.map_leaves(lambda _: 0, outputs)
@@ -70,11 +78,11 @@ class StaticFunction:
         self,
         entry: EntryPoint,
         frame: Frame,
-        compiler: type[Compiled],
+        compiler: Callable[["StaticFunction", Tree], Compiled],
         to_host: Callable[[Tensor], np.ndarray],
     ) -> None:
         self.entry, self.frame, self.compiler, self.to_host = entry, frame, compiler, to_host
-        self.reads, self.writes = _stored(entry.reads), _stored(entry.writes)
+        self.reads, self.writes = stored(entry.reads), stored(entry.writes)
         self.traces: dict[Any, Compiled] = {}
 
     def __call__(self, *arguments: Tree) -> Tree:

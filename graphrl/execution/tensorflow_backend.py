@@ -1,6 +1,7 @@
 """TensorFlow: each entry point is traced into a static graph and compiled by XLA."""
 
 import dataclasses
+import functools
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,6 +15,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from graphrl import ops
 from graphrl.execution.backend import Backend, Function, resize_by_products
 from graphrl.execution.staging import StaticFunction
+from graphrl.execution.tensorflow_replicas import Mirrored, prepare_devices, strategy
 from graphrl.execution.tensorflow_tracing import XlaCompiled
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
@@ -30,6 +32,10 @@ def _pick(x: Tensor, index: Tensor) -> Tensor:
     # Unlike a gather, this fuses with its neighbours, forwards and backwards.
     reduce = tf.reduce_any if x.dtype == tf.bool else tf.reduce_sum
     return reduce(tf.where(chosen, x, tf.zeros((), x.dtype)), axis)
+
+
+def _joined(tensors: Sequence[Tensor]) -> Tensor:
+    return tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)
 
 
 def _pack(tensors: Sequence[Tensor]) -> Tensor:
@@ -107,6 +113,7 @@ class TensorFlowBackend(Backend):
         "argsort": lambda x: tf.cast(tf.argsort(x), tf.int64),
         "count_below": lambda ascending, x: tf.searchsorted(ascending, x, out_type=tf.int64),
         "linear": lambda x, kernel, bias: x @ kernel + bias,
+        "stacked_linear": ops.REFERENCE["stacked_linear"],
         "conv2d": lambda x, kernel, bias, stride: tf.nn.bias_add(
             tf.nn.conv2d(x, kernel, stride, "VALID"), bias
         ),
@@ -120,11 +127,31 @@ class TensorFlowBackend(Backend):
         "value_and_grad": _value_and_grad,
     }
 
+    def __init__(self, device: str | None = None) -> None:
+        self.device = device
+        """None where there is no GPU, so that no call pays for choosing one."""
+
+    def has_gpu(self) -> bool:
+        return bool(tf.config.list_physical_devices("GPU"))
+
+    def on(self, device: str) -> Backend:
+        if not self.has_gpu():
+            return self
+        return TensorFlowBackend("GPU" if device == "cuda" else "CPU")
+
+    def _placed(self, function: Function) -> Function:
+        def call(*arguments: Tree) -> Tree:
+            with tf.device(f"{self.device}:0"):
+                return function(*arguments)
+
+        return function if self.device is None else call
+
     def bind(self, entry: EntryPoint, frame: Frame) -> Function:
-        return StaticFunction(entry, frame, XlaCompiled, np.asarray)
+        return self._placed(StaticFunction(entry, frame, XlaCompiled, np.asarray))
 
     def bind_repeated(self, entry: EntryPoint, frame: Frame) -> Function:
-        if entry.convolves:  # Inside an XLA loop on a CPU, they take over ten times as long.
+        if entry.convolves and self.device != "GPU":
+            # Inside an XLA loop on a CPU, they take over ten times as long.
             return super().bind_repeated(entry, frame)
 
         def repeated(*arguments: Tree) -> Tree:
@@ -132,5 +159,11 @@ class TensorFlowBackend(Backend):
 
         return self.bind(dataclasses.replace(entry, function=repeated), frame)
 
+    def bind_replicated(self, entry: EntryPoint, frame: Frame, count: int) -> Function:
+        frame.primitives = self.primitives | {"pack": _joined}  # Replicas run without XLA.
+        compiler = functools.partial(Mirrored, strategy(self.device or "CPU", count))
+        return self._placed(StaticFunction(entry, frame, compiler, np.asarray))
 
+
+prepare_devices()
 BACKEND = TensorFlowBackend()

@@ -100,15 +100,17 @@ class XlaCompiled(Compiled):
     """A static graph, compiled by XLA."""
 
     trace_class = _Trace
+    uses_xla = True
+
+    def traced(self, state: list[Tensor], given: list[Tensor], fed: Tensor) -> list[Tensor]:
+        """What the graph computes."""
+        return [tf.convert_to_tensor(x) for x in self.pure(state, given, fed)]
 
     def __init__(self, owner: StaticFunction, arguments: Tree) -> None:
         super().__init__(owner, arguments)
-
-        def pure(state: list[Tensor], given: list[Tensor], fed: Tensor) -> list[Tensor]:
-            return [tf.convert_to_tensor(x) for x in self.pure(state, given, fed)]
-
+        function = tf.function(self.traced, jit_compile=self.uses_xla, autograph=False)
         arrays = tree.leaves(arguments)
-        self.concrete = tf.function(pure, jit_compile=True, autograph=False).get_concrete_function(
+        self.concrete = function.get_concrete_function(
             [tf.TensorSpec(variable.shape, variable.dtype) for variable in owner.reads],
             [tf.TensorSpec(array.shape, array.dtype) for array in arrays],
             tf.TensorSpec([None]),

@@ -8,7 +8,11 @@ import torch
 from torch.nn import functional
 
 from graphrl import ops, tree
-from graphrl.execution.backend import Backend, resize_by_products
+from graphrl.execution.backend import Backend, Function, resize_by_products
+from graphrl.execution.replicas import ThreadedReplicas
+from graphrl.execution.torch_collectives import gloo_means
+from graphrl.graph import EntryPoint
+from graphrl.graph.frame import Frame
 from graphrl.ops import Shape, Tensor
 from graphrl.tree import Tree
 
@@ -99,7 +103,7 @@ def _value_and_grad(
         loss, extras = function(tracked)
     found = [None] * len(inputs)
     if loss.requires_grad:
-        found = torch.autograd.grad(loss, tracked, _ONE, allow_unused=True)
+        found = torch.autograd.grad(loss, tracked, _ONE if loss.is_cpu else None, allow_unused=True)
     pairs = zip(inputs, found, strict=True)
     gradients = [torch.zeros_like(x) if slope is None else slope for x, slope in pairs]
     return loss.detach(), tree.map_leaves(torch.Tensor.detach, extras), gradients
@@ -157,6 +161,7 @@ class TorchBackend(Backend):
         "argsort": lambda x: torch.from_numpy(x.detach().numpy().argsort(-1)),
         "count_below": lambda ascending, x: torch.searchsorted(ascending, x.contiguous()),
         "linear": _linear,
+        "stacked_linear": lambda x, kernel, bias: torch.baddbmm(bias, x, kernel),
         "conv2d": _conv2d,
         "pad": lambda x, rows, columns, value: functional.pad(
             x, (0, 0, *columns, *rows), value=value
@@ -170,6 +175,23 @@ class TorchBackend(Backend):
 
     def to_host(self, tensor: Tensor) -> np.ndarray:
         return tensor.numpy() if isinstance(tensor, torch.Tensor) else np.asarray(tensor)
+
+    def has_gpu(self) -> bool:
+        return bool(torch.cuda.is_available())
+
+    def on(self, device: str) -> Backend:
+        if device == "cpu":
+            return self
+        from graphrl.execution.torch_cuda import CudaBackend
+
+        return CudaBackend(torch.device("cuda", 0))
+
+    def replica_backends(self, count: int) -> list[Backend]:
+        """Where each of so many replicas runs."""
+        return [self] * count
+
+    def bind_replicated(self, entry: EntryPoint, frame: Frame, count: int) -> Function:
+        return ThreadedReplicas(entry, frame, self.replica_backends(count), gloo_means(count))
 
 
 BACKEND = TorchBackend()

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from graphrl import tree
+from graphrl import ops, tree
 from graphrl.execution.backend import Function
 from graphrl.execution.staging import Compiled, StaticFunction, Trace
 from graphrl.execution.torch_backend import TorchBackend
@@ -17,9 +17,13 @@ from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
 
-class _Trace(Trace):
+class TorchTrace(Trace):
+    """Without a fed vector it is a trial, which shows how much is fed."""
+
     def fed_part(self, start: Any, size: int) -> Tensor:
-        return torch.full((size,), 0.5) if self.fed is None else self.fed[start : start + size]
+        if self.fed is None:
+            return ops.constant(np.full(size, 0.5, np.float32))
+        return self.fed[start : start + size]
 
 
 def _cond(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
@@ -27,7 +31,7 @@ def _cond(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[],
 
 
 class _Compiled(Compiled):
-    trace_class = _Trace
+    trace_class = TorchTrace
 
     def __init__(self, owner: StaticFunction, arguments: Tree) -> None:
         super().__init__(owner, arguments)

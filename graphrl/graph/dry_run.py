@@ -19,7 +19,8 @@ class DryRun(Frame):
     """Runs both sides of each branch, notes which variables are used, and keeps no changes."""
 
     def __init__(self, builder: Any, graph: Graph, entry: EntryPoint) -> None:
-        counted: Primitives = ops.REFERENCE | {"conv2d": self._conv2d, "linear": self._linear}
+        counted: Primitives = ops.REFERENCE | {"conv2d": self._conv2d}
+        counted |= dict.fromkeys(("linear", "stacked_linear"), self._linear)
         primitives = {name: passing_on(function) for name, function in counted.items()}
         primitives.update(
             cond=self._cond, scan=ops.REFERENCE["scan"], value_and_grad=self._value_and_grad
@@ -49,7 +50,7 @@ class DryRun(Frame):
         return super().feed(function, shape)
 
     def _linear(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-        self.entry.products += x.size * len(bias)
+        self.entry.products += x.size * bias.shape[-1]
         return ops.REFERENCE["linear"](x, kernel, bias)
 
     def _conv2d(self, images: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:

@@ -17,6 +17,10 @@ class Timeline(NamedTuple):
     steps: int = 1
     started: Tensor = None
     """[steps, B]: false for padding before an episode's start, during which states stay zero."""
+    recalls: Tensor = None
+    """[steps, B]: true where a step starts from its `recorded` state, not from the step above."""
+    recorded: States | None = None
+    """The states [steps, B, ...] that were acted from."""
 
 
 class Episodes:
@@ -28,6 +32,12 @@ class Episodes:
 
 
 ONE_STEP = Timeline()
+
+
+def _choose(flags: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """`x` in the flagged rows, else `y`. A team has several rows for each flag."""
+    pair = (ops.reshape(state, (flags.shape[0], -1)) for state in (x, y))
+    return ops.reshape(ops.where(flags[:, None], *pair), y.shape)
 
 
 class EpisodeState:
@@ -42,23 +52,22 @@ class EpisodeState:
     ) -> Tensor:
         """Apply `state, outputs = step(state, inputs)` to each time step that the rows hold."""
         episodes = ops.active.get().episodes or Episodes({}, ONE_STEP)
-        steps, started = episodes.timeline
+        steps, started, recalls, recorded = episodes.timeline
         rows = inputs.shape[0] // steps
         state = episodes.before.get(self.path)
         state = ops.zeros((rows, *self.shape), self.dtype) if state is None else state
-        if steps == 1 and started is None:
+        if steps == 1 and started is None and recalls is None:
             episodes.after[self.path], outputs = step(state, inputs)
             return outputs
 
-        def guarded(state: Tensor, item: tuple[Tensor, Tensor]) -> tuple[Tensor, Tensor]:
-            moved, outputs = step(state, item[0])
-            if item[1] is not None:  # A team has several rows for each flag.
-                pair = (ops.reshape(x, (item[1].shape[0], -1)) for x in (moved, state))
-                moved = ops.reshape(ops.where(item[1][:, None], *pair), state.shape)
-            return moved, outputs
+        def guarded(state: Tensor, item: tuple[Tensor, ...]) -> tuple[Tensor, Tensor]:
+            x, has_started, is_recalled, own = item
+            moved, outputs = step(_choose(is_recalled, own, state) if recorded else state, x)
+            return moved if started is None else _choose(has_started, moved, state), outputs
 
         by_step = ops.reshape(inputs, (steps, rows, *inputs.shape[1:]))
-        episodes.after[self.path], outputs = ops.scan(guarded, state, (by_step, started))
+        items = by_step, started, recalls, recorded[self.path] if recorded else None
+        episodes.after[self.path], outputs = ops.scan(guarded, state, items)
         return ops.reshape(outputs, (steps * rows, *outputs.shape[2:]))
 
 

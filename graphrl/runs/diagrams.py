@@ -49,7 +49,7 @@ def component_tree(agent: Agent) -> str:
         for path in paths:
             component, is_last = by_path[path], path == paths[-1]
             name = f"{indent}{'`-' if is_last else '|-'} {path.removeprefix(parent).lstrip('/')}"
-            if component is agent.algorithm.target:
+            if path == "target":
                 yield f"{name}: a copy of online", "", ""
                 continue
             size = sum(variable.size for variable in component.variables() if variable.trainable)

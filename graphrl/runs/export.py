@@ -45,7 +45,10 @@ def export(
                 )
             }
         return with_episode_state(
-            states, lambda: algorithm.act(algorithm.before_memory(observation), mask)
+            states,
+            lambda: algorithm.choose(
+                algorithm.after_memory(algorithm.before_memory(observation)), mask
+            ),
         )
 
     states = agent.executor.call_on_host(act, {}, observation, legal)[1]
@@ -60,10 +63,8 @@ def export(
         indices, after = act(
             before, seen, given[MASK_KEY] if MASK_KEY in given else ops.constant(legal)
         )
-        actions = indices + ops.constant(branches.starts)
-        outputs = _named(
-            "action", actions if algorithm.for_teams else branches.split(actions, ops.reshape)
-        )
+        members = branches.members(indices)
+        outputs = _named("action", ops.stack(members, 1) if algorithm.for_teams else members)
         return outputs | _named("next_state", [after[key] for key in states])
 
     write_policy(format, agent.executor, policy, inputs, Path(path))

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,15 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from graphrl import seeding
 from graphrl.agents import Agent
-from graphrl.agents.actor import Actor
 from graphrl.agents.checkpoints import Folder
 from graphrl.agents.imitating import add_named_demonstrations
-from graphrl.envs import Environments, EnvSource
+from graphrl.envs import EnvSource
 from graphrl.errors import SpecError
-from graphrl.execution.worker import Finished, Worker
+from graphrl.execution.worker import Finished
 from graphrl.runs.callbacks import Callback, Evaluate, Session
+from graphrl.runs.collecting import Collector, collecting
 from graphrl.runs.evaluation import Evaluation
 from graphrl.runs.folder import RunFolder
 
@@ -81,7 +79,8 @@ def train(
     session = Session(agent, [*callbacks, folder] if folder else callbacks)
     with contextlib.ExitStack() as stack:
         envs = stack.enter_context(run.open(env, agent.codec, num_envs))
-        _check_memory(agent, envs)
+        add_named_demonstrations(agent)  # A policy-only checkpoint does not hold them.
+        agent.learner.check_environments(envs.count)
         if folder is not None:
             agent.spec.run = agent.spec.run.as_trained(env, envs.count)
             stack.enter_context(folder.writing(session))
@@ -89,7 +88,8 @@ def train(
             tqdm(total=run.steps, unit="step", disable=not progress, dynamic_ncols=True)
         )
         stack.enter_context(agent.learner.watched(*_update_hooks(session)))
-        return _Loop(session, envs, folder, bar).run(run.steps)
+        loop = _Loop(session, folder, bar)
+        return loop.run(stack.enter_context(collecting(agent, env, envs, loop.ended)), run.steps)
 
 
 def _with_evaluation(agent: Agent, env: EnvSource, callbacks: Sequence[Callback]) -> list[Callback]:
@@ -111,18 +111,6 @@ def _with_evaluation(agent: Agent, env: EnvSource, callbacks: Sequence[Callback]
     ]
 
 
-def _check_memory(agent: Agent, envs: Environments) -> None:
-    add_named_demonstrations(agent)  # A policy-only checkpoint does not hold them.
-    ring = agent.learner.memory.steps
-    if envs.count > ring.capacity - ring.permanent:
-        raise SpecError(
-            f"must hold a step of all {envs.count} environments", ("memory", "capacity")
-        )
-    if agent.algorithm.imitation() is not None and not ring.permanent:
-        advice = 'set "file" or "minari", or call agent.add_demonstrations'
-        raise SpecError(f"there are none; {advice}", ("demonstrations",))
-
-
 def _update_hooks(session: Session) -> list[Any]:
     names = ("on_update_start", "on_update_end")
     return [functools.partial(session.notify, n) if session.hooks(n) else None for n in names]
@@ -131,48 +119,34 @@ def _update_hooks(session: Session) -> list[Any]:
 class _Loop:
     """Steps and updates. Between stretches of them, it attends to timers, logs and checkpoints."""
 
-    def __init__(
-        self, session: Session, envs: Environments, folder: RunFolder | None, bar: Any
-    ) -> None:
+    def __init__(self, session: Session, folder: RunFolder | None, bar: Any) -> None:
         self.session, self.agent, self.folder, self.bar = session, session.agent, folder, bar
         self.start = self.last_logged = self._since(Progress(0, 0, 0))
         self.warm: Progress | None = None
         self.returns: list[float] = []
         self.logged_returns = 0
         self.episode_hooks = session.hooks("on_episode_end")
-        self.worker = self._worker(envs)
-
-    def _worker(self, envs: Environments) -> Worker:
-        agent, saved = self.agent, self.agent.episodes
-        agent.episodes = None  # They are out of date from the next step on.
-        if saved is not None:
-            if envs.set_state(saved["environments"]):
-                return Worker(
-                    envs, Actor(agent, "collect", saved["actor"]), self._ended, saved["worker"]
-                )
-            problem = "the environments do not replay to where they were"
-            print(f"graphrl: {problem}, so new episodes start", file=sys.stderr)
-        seed = int(seeding.generator(agent.seed, f"environments/{agent.steps}").integers(2**30))
-        return Worker(envs, Actor(agent, "collect", envs.reset(seed)), self._ended)
 
     def _since(self, mark: Progress) -> Progress:
         agent, seconds = self.agent, time.perf_counter() - mark.seconds
         return Progress(agent.steps - mark.steps, agent.updates - mark.updates, seconds)
 
-    def _ended(self, episode: Finished) -> None:
+    def ended(self, episode: Finished) -> None:
+        """Take note of an episode."""
         self.returns.append(episode.total_reward)
         for hook in self.episode_hooks:
             hook(self.session, episode)
 
-    def run(self, steps: int) -> Training:
+    def run(self, collector: Collector, steps: int) -> Training:
+        """Train for so many steps."""
         session, agent, end = self.session, self.agent, self.agent.steps + steps
+        self.collector, agent.episodes = collector, None  # They are out of date from the next step.
         session.notify("on_start")
         session.every(agent.spec.run.log_every_steps, self._log)
         if (dqfd := agent.algorithm.imitation()) is not None:
             while agent.updates < dqfd.pretrain_updates and not session.stopped:
-                agent.update(
-                    min(dqfd.pretrain_updates - agent.updates, agent.spec.updates_per_round)
-                )
+                per_round = agent.learner.algorithm.updates_per_round
+                agent.update(min(dqfd.pretrain_updates - agent.updates, per_round))
         agent.learner.forget_due()  # Steps observed by hand are the user's to learn from.
         while (before := agent.steps) < end and not session.stopped:
             multiples = [(before // every + 1) * every for every, _ in session.timers]
@@ -188,9 +162,10 @@ class _Loop:
                     recent = np.mean(self.returns[-_RECENT_EPISODES:])
                     self.bar.set_postfix_str(f"return {recent:.1f}", refresh=False)
                 self.bar.update(min(agent.steps, end) - self.start.steps - self.bar.n)
-        total, steady = self._since(self.start), self._since(self.warm or self.start)
         self.bar.close()
+        steady = self._since(self.warm or self.start)
         self._keep()
+        total = self._since(self.start)
         session.notify("on_end")
         if session.logged or agent.steps > self.last_logged.steps:
             self._log(session)
@@ -200,17 +175,15 @@ class _Loop:
 
     def _stretch(self, until: int) -> None:
         session, host = self.session, self.agent.executor.host
-        step, update_if_due = self.worker.step, self.agent.learner.update_if_due
+        step, update_if_due = self.collector.step, self.collector.update_if_due
         while host.steps < until and not session.stopped:
             step()
             if update_if_due() and self.warm is None:
                 self.warm = self._since(Progress(0, 0, 0))
 
     def _keep(self) -> None:
-        """Hand the running episodes to the agent, and save it if there is a run folder."""
-        worker: Any = self.worker
-        parts = {"environments": worker.envs, "actor": worker.actor, "worker": worker}
-        self.agent.episodes = {name: part.get_state() for name, part in parts.items()}
+        """Bring the agent up to date, and save it if there is a run folder."""
+        self.collector.keep()
         if self.folder is not None:
             self.folder.save()
 

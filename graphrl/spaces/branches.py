@@ -1,66 +1,155 @@
-"""Discrete action spaces as rows of independent choices."""
+"""Action spaces as rows of numbers: independent choices, and amounts."""
 
 import math
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Dict, Discrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
 
-from graphrl import tree
+from graphrl import ops, tree
 from graphrl.errors import BuildError, DataError
+from graphrl.ops import Tensor
 from graphrl.spaces.reading import Reader
 from graphrl.spaces.structure import AnySpace, categories, space_tree
 from graphrl.tree import Tree
 
+_LARGEST_BOUND = 1e30
+"""Beyond this, a bound is some environments' way to say that there is none."""
+
+
+class Part(NamedTuple):
+    """One leaf of an action space."""
+
+    space: Any
+    columns: slice
+    """Its place in an encoded action."""
+    branches: slice | None
+    """Its rows of a mask, if it is discrete."""
+
+
+def random_choices(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A uniform choice among the legal ones along the last axis."""
+    return (rng.random(legal.shape) + legal).argmax(-1)
+
+
+def _is_bounded(leaf: Box) -> np.ndarray:
+    return (leaf.low > -_LARGEST_BOUND) & (leaf.high < _LARGEST_BOUND)
+
+
+def _scaling(leaf: Box) -> np.ndarray:
+    """The centre, half-width, and float32 bounds of each element [4, size]."""
+    bounded = _is_bounded(leaf)
+    low, high = np.where(
+        bounded, [leaf.low, leaf.high], np.reshape([-1, 1], (2, *[1] * bounded.ndim))
+    )
+    with np.errstate(over="ignore"):
+        least, most = leaf.low.astype(np.float32), leaf.high.astype(np.float32)
+    # Rounding to float32 must not take an action out of its space.
+    least = np.where(least < leaf.low, np.nextafter(least, most), least)
+    most = np.where(most > leaf.high, np.nextafter(most, least), most)
+    half = np.where(high > low, (high - low) / 2, 1)
+    return np.reshape([(low + high) / 2, half, least, most], (4, -1))
+
 
 class Branches:
-    """A discrete action space as K branches, one for each element of each leaf.
+    """An action space as a row with a column for each element of each leaf.
 
-    Inside a graph an action is [K] indices from 0, and values and masks are [K, A], where A is the
-    size of the largest branch. `real` marks the entries that are not padding.
+    A discrete element is a branch, encoded as an index from 0. Values and masks are [K, A], for K
+    branches of at most A choices; `real` marks the entries that are not padding. An element of a
+    Box is an amount, encoded so that its bounds lie at -1 and 1, if it has both. Rows are int64
+    if all elements are discrete, and else float32.
     """
 
     def __init__(self, space: AnySpace) -> None:
         self.space, self._spaces = space, space_tree(space)
         self._reader = Reader(space, "action")
-        starts, sizes = [], []
+        self.parts: list[Part] = []
+        self.width, sizes, scalings = 0, list[int](), []
         for leaf in tree.leaves(self._spaces):
-            if (known := categories(leaf)) is None:
-                raise BuildError(f"this agent needs discrete actions, but the space holds {leaf}")
-            starts += known[0].ravel().tolist()
-            sizes += known[1].ravel().tolist()
-        self.starts, self.sizes = np.array(starts), np.array(sizes)
-        self.shape = (len(sizes), max(sizes))
-        self.real = np.arange(max(sizes)) < self.sizes[:, None]
-        self.padded = not self.real.all()
-        self._lone_start = starts[0] if isinstance(space, Discrete) else None
+            count, rows = math.prod(leaf.shape), None
+            if (known := categories(leaf)) is not None:
+                rows, ones = slice(len(sizes), len(sizes) + count), np.ones(count)
+                sizes += known[1].ravel().tolist()
+                scalings.append([known[0].ravel(), ones, -np.inf * ones, np.inf * ones])
+            elif leaf.dtype.kind == "f":
+                scalings.append(_scaling(leaf))
+            else:
+                raise BuildError(
+                    f"{leaf} holds whole numbers; make it a MultiDiscrete action space"
+                )
+            self.parts.append(Part(leaf, slice(self.width, self.width + count), rows))
+            self.width += count
+        self.sizes, self.shape = np.array(sizes, np.int64), (len(sizes), max(sizes, default=1))
+        self.real = np.arange(self.shape[1]) < self.sizes[:, None]
+        self.padded, self.is_discrete = not self.real.all(), len(sizes) == self.width
+        self.encoded_space = MultiDiscrete(sizes) if self.is_discrete else self._mixed_space()
+        self.dtype = np.dtype(self.encoded_space.dtype)
+        scaling = np.concatenate(scalings, 1)
+        self.starts = scaling[0].astype(self.dtype)
+        self._scales, self._low, self._high = scaling[1:].astype(np.float32)
+        self._lone_start = int(space.start) if isinstance(space, Discrete) else None
+
+    def _mixed_space(self) -> Box:
+        high = np.ones(self.width, np.float32)
+        self.amounts = np.repeat(
+            [part.branches is None for part in self.parts],
+            [math.prod(part.space.shape) for part in self.parts],
+        )
+        """Which columns are not branches."""
+        high[~self.amounts] = self.sizes - 1
+        return Box(-self.amounts.astype(np.float32), high)
+
+    def check_bounded(self, who: str) -> None:
+        """Refuse a space with an amount that lacks a bound."""
+        for part in self.parts:
+            if part.branches is None and not _is_bounded(part.space).all():
+                raise BuildError(f"{who} needs bounded actions, but the space holds {part.space}")
 
     def encode(self, actions: Any) -> np.ndarray:
-        """Indices [B, K] for a list or batch of members of the space."""
+        """Rows [B, width] for a list or batch of members of the space."""
         parts = [leaf.reshape(len(leaf), -1) for leaf in tree.leaves(self._reader(actions))]
-        return (np.concatenate(parts, 1) if len(parts) > 1 else parts[0]) - self.starts
+        rows = (np.concatenate(parts, 1) if len(parts) > 1 else parts[0]) - self.starts
+        return rows if self.is_discrete else (rows / self._scales).astype(np.float32)
 
-    def split(self, values: Any, reshape: Callable[..., Any]) -> Tree:
-        """Values [B, K], in any kind of array, as a batch in the form of the space."""
-        end = 0
+    def members(self, rows: Tensor) -> Tree:
+        """A batch in the form of the space and within its bounds, also inside a graph."""
+        if self.is_discrete:
+            rows = rows + ops.constant(self.starts)
+        else:
+            rows = rows * ops.constant(self._scales) + ops.constant(self.starts)
+            rows = ops.minimum(ops.maximum(rows, ops.constant(self._low)), ops.constant(self._high))
+        leaves = []
+        for space, columns, branches in self.parts:
+            leaf = ops.reshape(rows[:, columns], (-1, *space.shape))
+            leaves.append(leaf if branches is None else ops.cast(leaf, "int64"))
+        return tree.unflatten(self._spaces, leaves)
 
-        def cut(leaf: Any) -> Any:
-            nonlocal end
-            return reshape(values[:, end : (end := end + math.prod(leaf.shape))], (-1, *leaf.shape))
+    def decode_batch(self, rows: np.ndarray) -> Tree:
+        """Members of the space, batched as a vector environment takes them."""
+        return tree.map_leaves(
+            lambda x, leaf: x.astype(leaf.dtype), self.members(rows), self._spaces
+        )
 
-        return tree.map_leaves(cut, self._spaces)
-
-    def decode_batch(self, indices: np.ndarray) -> Tree:
-        """Members of the space for indices [B, K], batched as a vector environment takes them."""
-        batch = self.split(indices + self.starts, np.ndarray.reshape)
-        return tree.map_leaves(lambda x, leaf: x.astype(leaf.dtype), batch, self._spaces)
-
-    def decode(self, indices: np.ndarray) -> list[Any]:
-        """A member of the space for each row of indices [B, K]."""
+    def decode(self, rows: np.ndarray) -> list[Any]:
+        """A member of the space for each row."""
         if self._lone_start is not None:
-            return [index + self._lone_start for (index,) in indices.tolist()]
-        return tree.unstack(self.decode_batch(indices))
+            return [index + self._lone_start for (index,) in rows.tolist()]
+        batch = self.decode_batch(rows)
+        return list(batch) if isinstance(batch, np.ndarray) else tree.unstack(batch)
+
+    def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A uniformly random row for each mask [B, K, A]."""
+        choices = random_choices(legal, rng)
+        if self.is_discrete:
+            return choices
+        rows = rng.uniform(-1, 1, (len(legal), self.width)).astype(np.float32)
+        rows[:, ~self.amounts] = choices
+        return rows
+
+    def are_legal(self, rows: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        """Whether the mask [B, K, A] allows each row."""
+        choices = rows if self.is_discrete else rows[:, ~self.amounts].astype(np.int64)
+        return np.take_along_axis(mask, choices[..., None], -1).all((1, 2))  # type: ignore[return-value]
 
     def encode_mask(self, mask: Any) -> np.ndarray:
         """A mask [K, A] from one flag for each choice, flat or nested as the space is."""

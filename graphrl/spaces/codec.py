@@ -10,7 +10,7 @@ from graphrl import tree
 from graphrl.errors import DataError
 from graphrl.spaces.branches import Branches
 from graphrl.spaces.reading import Reader
-from graphrl.spaces.structure import AnySpace, space_tree, unbounded
+from graphrl.spaces.structure import AnySpace, leaves, space_tree, unbounded
 from graphrl.tree import Tree
 
 MASK_KEY = "action_mask"
@@ -135,13 +135,13 @@ class Codec:
         return replace_rows(seen, rows, new)
 
     def check_same(self, observation_space: AnySpace, action_space: AnySpace) -> None:
-        """Refuse an environment whose values mean something else. Bounds of a Box may differ."""
-        pairs = {
-            "observation": (self.observation_space, observation_space),
-            "action": (self.action_space, action_space),
+        """Refuse an environment whose values mean something else. Observed bounds may differ."""
+        checks = {
+            "observation": (self.observation_space, observation_space, _outline),
+            "action": (self.action_space, action_space, leaves),
         }
-        for name, (own, other) in pairs.items():
-            if _outline(own) != _outline(other):
+        for name, (own, other, form) in checks.items():
+            if form(own) != form(other):
                 raise DataError(f"the agent was built for the {name} space {own}, not for {other}")
 
 
@@ -162,5 +162,4 @@ def replace_rows(values: Tree, rows: Rows, new: Tree) -> Tree:
 
 
 def _outline(space: AnySpace) -> dict[str, Any]:
-    leaves = tree.keyed_leaves(space_tree(space))
-    return {key: leaf.shape if hasattr(leaf, "low") else leaf for key, leaf in leaves.items()}
+    return {key: x.shape if hasattr(x, "low") else x for key, x in leaves(space).items()}

@@ -12,6 +12,7 @@ from graphrl.execution.backend import installed_backends
 from graphrl.spaces import Box, Dict, Discrete, MultiDiscrete, Ranked, Tuple, unbounded
 from graphrl.spec import registered
 from graphrl.testing import ComponentTest
+from tests.components.test_advantages import SPACES
 from tests.helpers import Crowd, assert_same_weights, dense, floats, make_agent
 
 BYTES = Box(0, 255, (9, 8, 3), np.uint8)
@@ -68,6 +69,17 @@ IN_AGENTS = {
     "replay": {"memory": {"type": "replay", "capacity": 50}},
 }
 TEAMS = {"vdn": {}, "qmix": {}, "qtran": {"variant": "alt"}, "had3qn": {}}
+DISTRIBUTIONS = {"normal": {}, "squashed_normal": {}, "beta": {}}
+ADVANTAGES = {"gae": {}, "vtrace": {"max_ratio": 2}}
+POLICIES = {
+    "ppo": {"type": "ppo", "rollout_steps": 40, "epochs": 2},
+    "a2c": {"type": "a2c"},
+    "impala": {"type": "impala", "rollout_steps": 40},
+    "sac": (SAC := {"type": "sac", "network": dense(8), "batch_size": 8, "warmup_steps": 60}),
+    "gaussian_noise": SAC | {"exploration": {"type": "gaussian_noise"}, "act_on": "backend"},
+    "ornstein_uhlenbeck": SAC
+    | {"exploration": {"type": "ornstein_uhlenbeck"}, "act_on": "backend"},
+}
 OTHERS = {"dqfd", "target_sync"}
 # Each runs on one backend only; see test_foreign.py.
 FOREIGN = {"keras_layer", "torch_module"}
@@ -82,6 +94,9 @@ def test_every_component_is_covered():
         *VALUES,
         *IN_AGENTS,
         *TEAMS,
+        *DISTRIBUTIONS,
+        *ADVANTAGES,
+        *POLICIES,
         *OTHERS,
         *FOREIGN,
     }
@@ -194,4 +209,37 @@ def test_in_an_agent(name):
     ]
     for agent in agents:
         graphrl.train(agent, env, 80)
+        assert_same_weights(agents[0], agent, 1e-4)
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_distribution(name):
+    def everything(self, outputs, others):
+        first, second = self(outputs), self(others)
+        action = self.sample(first)
+        return (
+            action,
+            self.greedy(first),
+            self.log_prob(second, 0.9 * action),
+            self.entropy(first),
+            self.kl(first, second),
+        )
+
+    space = Box(-1, 1, (4,))
+    ComponentTest({"type": name}, space, space, method=everything).assert_backends_agree()
+
+
+@pytest.mark.parametrize("name", ADVANTAGES)
+def test_advantages(name):
+    spaces = SPACES._replace(successor=Discrete(5))
+    ComponentTest({"type": name} | ADVANTAGES[name], spaces).assert_backends_agree()
+
+
+@pytest.mark.parametrize("name", POLICIES)
+def test_in_a_policys_agent(name):
+    agents = [
+        make_agent("Pendulum-v1", backend, **POLICIES[name]) for backend in installed_backends()
+    ]
+    for agent in agents:
+        assert graphrl.train(agent, steps=80).updates
         assert_same_weights(agents[0], agent, 1e-4)

@@ -64,6 +64,7 @@ CASES = {
         unbatched(4, 2),
         unbatched(2),
     ),
+    "stacked_linear": (ops.stacked_linear, *(unbatched(2, *s) for s in [(3, 4), (4, 5), (1, 5)])),
     "conv2d": (lambda *given: ops.conv2d(*given, 2), IMAGES, unbatched(3, 3, 2, 4), unbatched(4)),
     "pad": (lambda x: ops.pad(x, (1, 2), (0, 1), 0.0), IMAGES),
     "pool2d": (lambda x: (ops.pool2d(x, 3, 2, "max"), ops.pool2d(x, 2, 1, "mean")), IMAGES),

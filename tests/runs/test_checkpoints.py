@@ -48,14 +48,40 @@ AGENTS = {
 }
 
 
+PENDULUM = {"env": "Pendulum-v1", "num_envs": 2}
+POLICIES = {
+    "ppo": {
+        "type": "ppo",
+        "network": [{"type": "gru", "units": 4}],
+        "preprocessors": [{"type": "standardize"}],
+        "normalize_rewards": True,
+        "rollout_steps": 45,
+        "sequence_steps": 4,
+        "batch_size": 5,
+        "epochs": 2,
+        "run": PENDULUM,
+    },
+    "a2c": {"type": "a2c", "rollout_steps": 7, "run": {"env": "CartPole-v1"}},
+    "sac": COMMON
+    | {
+        "type": "sac",
+        "batch_size": 8,
+        "exploration": {"type": "ornstein_uhlenbeck"},
+        "run": PENDULUM,
+    },
+}
+
+
 def built(name, backend="numpy"):
+    if name in POLICIES:
+        return make_agent(None, backend, **POLICIES[name])
     fields = COMMON | AGENTS[name]
     return make_agent(
         None, backend, **fields | {"run": {"env": "CartPole-v1"} | fields.get("run", {})}
     )
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", AGENTS | POLICIES)
 def test_resuming_in_the_middle_of_an_episode_is_exact(backend, name, tmp_path, capsys):
     whole, first = built(name, backend), built(name, backend)
     returns = graphrl.train(whole, steps=208).returns
@@ -220,8 +246,9 @@ def test_saving_a_large_replay_does_not_double_it(tmp_path, monkeypatch):
     np.testing.assert_equal(stored(Agent.load(tmp_path, "numpy")), stored(agent))
 
 
-def test_evaluating_needs_no_framework(backend, tmp_path):
-    agent = built("rainbow", backend)
+@pytest.mark.parametrize("name", ["rainbow", "ppo"])
+def test_evaluating_needs_no_framework(backend, name, tmp_path):
+    agent = built(name, backend)
     graphrl.train(agent, steps=100, out=tmp_path)
     code = "import sys; sys.modules.update(torch=None, tensorflow=None); import graphrl.__main__"
     printed = subprocess.check_output([sys.executable, "-c", code, "evaluate", tmp_path, "--json"])

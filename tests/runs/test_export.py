@@ -4,7 +4,7 @@ import pytest
 import graphrl
 from graphrl import tree
 from graphrl.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
-from tests.helpers import Crowd, Noise, dense, make_agent
+from tests.helpers import MIXED_ACTIONS, Crowd, Noise, dense, make_agent
 
 SHIFTED = Box(99, 101, (3,))
 CASES = {
@@ -39,6 +39,18 @@ CASES = {
             "dueling": True,
         },
     ),
+    "ppo": (
+        Noise(SHIFTED, MIXED_ACTIONS, masks=True),
+        {
+            "type": "ppo",
+            "preprocessors": [{"type": "standardize"}],
+            "network": [{"type": "gru", "units": 8}],
+            "optimizer": {"learning_rate": 0.1},
+            "rollout_steps": 48,
+            "epochs": 1,
+        },
+    ),
+    "sac": (Noise(SHIFTED, Box(2, 5, (2, 2))), {"type": "sac", "network": dense(8)}),
     "team": (Crowd(), {"type": "qmix", "network": [{"type": "gru", "units": 8}]}),
 }
 
@@ -58,7 +70,8 @@ def runner(form, path):
 @pytest.mark.parametrize("case", CASES)
 def test_the_exported_policy_acts_as_the_agent_does(tmp_path, case, form):
     env, fields = CASES[case]
-    agent = make_agent(env, "tensorflow", warmup_steps=40, batch_size=2, sequence_steps=4, **fields)
+    warmup = {} if case == "ppo" else {"warmup_steps": 40}
+    agent = make_agent(env, "tensorflow", **warmup | fields, batch_size=2, sequence_steps=4)
     graphrl.train(agent, env, 48)
     agent.save(tmp_path / "saved", policy_only=True)
     inputs = graphrl.export(
@@ -79,6 +92,7 @@ def test_the_exported_policy_acts_as_the_agent_does(tmp_path, case, form):
         found = np.concatenate(
             [outputs[name] for name in sorted(outputs) if "action" in name], None
         )
-        assert found[: len(expected)].tolist() == expected.tolist()  # The team's third is absent.
+        # The team's third is absent.
+        np.testing.assert_allclose(found[: len(expected)], expected, rtol=0, atol=1e-4)
         taken.add(tuple(expected))
     assert len(taken) > 1

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Text
 from hypothesis import given
+from hypothesis import strategies as st
 
 from graphrl import BuildError, DataError, SpecError, spaces, tree
 from graphrl.spaces import Box, Branches, Dict, Discrete, MultiDiscrete, Tuple
@@ -69,3 +70,14 @@ def test_values_that_do_not_fit_are_named(space, value, message):
 def test_an_unsupported_space_is_named():
     with pytest.raises(BuildError, match=r"Text.* is not supported"):
         spaces.leaves(Dict(name=Text(3)))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@given(st.floats(-9, 9), st.floats(-9, 9))
+def test_box_actions_round_trip_and_stay_within_bounds(dtype, first, second):
+    space = Box(np.array([0.1, -5], dtype), np.array([0.7, 10], dtype), dtype=dtype)
+    branches, rows = Branches(space), np.array([[first, second]], np.float32)
+    (action,) = branches.decode(rows)
+    assert space.contains(action)
+    np.testing.assert_allclose(action, [0.4, 2.5] + rows[0].clip(-1, 1) * [0.3, 7.5], atol=1e-5)
+    np.testing.assert_allclose(branches.encode([action]), rows.clip(-1, 1), atol=1e-5)

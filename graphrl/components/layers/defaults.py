@@ -31,9 +31,10 @@ def _image_stream(space: AnySpace) -> list[Layer]:
     return []
 
 
-def default_network(space: AnySpace) -> list[Layer]:
-    """Convolutions for an image; else two layers of 64, after a stream for each image."""
+def default_network(space: AnySpace, dense: Dense | None = None) -> list[Layer]:
+    """Convolutions for an image; else two layers like `dense`, after a stream for each image."""
     images = _image_stream(space)
     if images and isinstance(space, Box):
         return images
-    return [*images, Dense(units=64, activation="relu"), Dense(units=64, activation="relu")]
+    dense = dense or Dense(units=64, activation="relu")
+    return [*images, dense.clone(), dense.clone()]

@@ -31,6 +31,9 @@ class FrameColumn:
         self.frames = np.empty((capacity, layout.count), object)
 
     def __setitem__(self, slots: Slots, values: np.ndarray) -> None:
+        if values.dtype == object:  # Another column's `frames`.
+            self.frames[slots] = values
+            return
         layout = self.layout
         planes = np.moveaxis(values, -1, 1) if layout.last_axis else values
         frames = planes.reshape(len(values) * layout.count, -1)

@@ -16,11 +16,15 @@ class Windows(NamedTuple):
     observations: Tree
     """Consecutive ones [S, B, ...] from each of B windows."""
     rows: Tensor
-    """Which of those S * B, counted along time first, the samples are."""
+    """Which of those S * B, counted along time first, the samples are; None for all."""
     burn_in: Tree = None
     """The observations [P, B, ...] before the windows, which only set up the state."""
     started: Tensor = None
     """[P, B]: false where those lie before the episode's start."""
+    recalls: Tensor = None
+    """[S, B]: true where a step starts from its `recorded` state."""
+    recorded: States | None = None
+    """The states [S, B, ...] that were acted from."""
 
 
 def _by_rows(observations: Tree) -> Tree:
@@ -38,10 +42,13 @@ def in_order(network: Callable[[Tree], Tree], observation: Tree) -> Tree:
             _, states = with_episode_state(
                 {}, network, _by_rows(observation.burn_in), timeline=timeline
             )
-    timeline = Timeline(tree.leaves(observation.observations)[0].shape[0])
+    steps = tree.leaves(observation.observations)[0].shape[0]
+    timeline = Timeline(steps, None, observation.recalls, observation.recorded)
     outputs, _ = with_episode_state(
         states, network, _by_rows(observation.observations), timeline=timeline
     )
+    if observation.rows is None:
+        return outputs
     return tree.map_leaves(lambda x: ops.take(x, observation.rows), outputs)
 
 
@@ -72,15 +79,24 @@ class Outcome(NamedTuple):
     """The legal actions [B, K, A] at `observation`, or None if all are."""
 
 
+class Assessment(NamedTuple):
+    """What was made of a rollout's steps [B] before it was learned from."""
+
+    log_prob: Tensor
+    value: Tensor
+    advantage: Tensor
+    value_target: Tensor
+
+
 class Batch(NamedTuple):
     """Samples for one update. What an agent does not use is None."""
 
     observation: Tree
     """A row for each sample, or `Windows`."""
     action: Tensor
-    """Indices [B, K]."""
+    """As `Branches` encodes them: for discrete actions, indices [B, K]."""
     outcome: Outcome
-    """Over n steps."""
+    """Over n steps. A rollout has an `assessment` in its place."""
     weight: Tensor = None
     """Importance weights [B]."""
     share: Tensor = None
@@ -93,6 +109,7 @@ class Batch(NamedTuple):
     """1 for a demonstration and 0 for the agent's own step [B]."""
     margin: Tensor = None
     """The margin [B] of a demonstration."""
+    assessment: Assessment | None = None
 
     def mean(self, values: Tensor) -> Tensor:
         """The mean of values [B] or [B, K] over the real samples."""
@@ -110,7 +127,7 @@ class Batch(NamedTuple):
 
         return self._replace(
             observation=_each_step(function, self.observation),
-            outcome=mapped(self.outcome),
+            outcome=self.outcome and mapped(self.outcome),
             first_outcome=self.first_outcome and mapped(self.first_outcome),
         )
 

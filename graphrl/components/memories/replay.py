@@ -27,6 +27,16 @@ def _stratum_ends(count: int) -> np.ndarray:
     return np.arange(1.0, count + 1)
 
 
+def check_room(key: str, capacity: int, space: AnySpace, branches: Branches) -> None:
+    """Refuse a memory that cannot fit this machine, naming the spec's key."""
+    needed = capacity * (observation_bytes(space) + 8 * branches.width + _BOOKKEEPING_BYTES)
+    if needed > (present := psutil.virtual_memory().total):
+        raise BuildError(
+            f"{key}: {capacity:,} steps need {needed / 1e9:,.1f} GB, "
+            f"but this machine has {present / 1e9:,.1f} GB"
+        )
+
+
 class Memory(Component, type=None):
     """Holds the latest steps, and chooses which of them to learn from."""
 
@@ -42,14 +52,7 @@ class Memory(Component, type=None):
 
         With a `window`, as (length, burn-in), the steps can be read as sequences.
         """
-        needed = self.capacity * (
-            observation_bytes(space) + 8 * branches.shape[0] + _BOOKKEEPING_BYTES
-        )
-        if needed > (present := psutil.virtual_memory().total):
-            raise BuildError(
-                f"memory.capacity: {self.capacity:,} steps need {needed / 1e9:,.1f} GB, "
-                f"but this machine has {present / 1e9:,.1f} GB"
-            )
+        check_room("memory.capacity", self.capacity, space, branches)
         self.steps = (
             Sequences(self.capacity, space, branches, *window)
             if window
@@ -67,6 +70,10 @@ class Memory(Component, type=None):
 
     def update_priorities(self, slots: np.ndarray, signals: np.ndarray) -> None:
         """Take note of how much there was to learn from the steps just drawn."""
+
+    def priorities(self, slots: np.ndarray) -> np.ndarray | None:
+        """What `update_priorities` was last told of these steps, if it is told anything."""
+        return None
 
     def get_state(self) -> dict[str, Any]:
         """What a checkpoint holds of this memory: arrays and JSON values, in dicts and lists."""
@@ -124,6 +131,10 @@ class Prioritized(Memory):
         self.tree.set(slots := slots.ravel(), masses)
         self.largest_mass = max(self.largest_mass, masses[masses.argmax()])
         self._note_lightest(slots[self.tree.masses.take(slots).argmin()])
+
+    def priorities(self, slots: np.ndarray) -> np.ndarray:
+        self._enter_new_steps()
+        return np.maximum(self.tree.masses.take(slots) ** (1 / (self.alpha or 1)) - self.epsilon, 0)
 
     def get_state(self) -> dict[str, Any]:
         masses = Chunks.of(self.tree.masses[: self.steps.size])

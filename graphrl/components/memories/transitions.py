@@ -38,7 +38,7 @@ class Transitions:
         self.capacity, self.branches = capacity, branches
         self.size = self.permanent = self.added = 0
         self.observation, self.next_observation = observation_columns(space, capacity)
-        self.action = np.zeros((capacity, branches.shape[0]), np.int64)
+        self.action = np.zeros((capacity, branches.width), branches.dtype)
         self.reward = np.zeros(capacity, np.float32)
         self.terminated = np.zeros(capacity, bool)
         self.linked, self.successor = linked, np.zeros(capacity if linked else 0, np.int64)
@@ -48,7 +48,16 @@ class Transitions:
     def columns(self) -> dict[str, np.ndarray]:
         """The arrays with a row for each slot, but for the observations."""
         names = ("action", "reward", "terminated", "successor", "mask", "next_mask")
-        return {name: column for name in names if (column := getattr(self, name)) is not None}
+        present = {name: column for name in names if (column := getattr(self, name)) is not None}
+        return present | self.extras()
+
+    def extras(self) -> dict[str, np.ndarray]:
+        """Those columns of data that `add` is not given."""
+        return {}
+
+    def held(self) -> tuple[int, int]:
+        """The numbers of the oldest step that is not permanent, and of the next to be added."""
+        return self.added - self.size + self.permanent, self.added
 
     def _observation_pairs(self) -> Iterator[tuple[Any, Any]]:
         return zip(tree.leaves(self.observation), tree.leaves(self.next_observation), strict=True)

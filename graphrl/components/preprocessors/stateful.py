@@ -72,5 +72,9 @@ class Standardize(Elementwise):
             spread = ops.mean(centred * centred, 0) + (1 - share) * shift * shift
             variance.assign(variance.value + share * (spread - variance.value))
             mean.assign(mean.value + share * shift)
-        standard = (x - mean.value) / ops.sqrt(variance.value + self.epsilon)
+        return self.scaled(key, x - mean.value)
+
+    def scaled(self, key: str, x: Tensor) -> Tensor:
+        """`x` over the deviation of a leaf, and clipped."""
+        standard = x / ops.sqrt(self.variance[key].value + self.epsilon)
         return ops.clip(standard, -self.limit, self.limit)

@@ -1,0 +1,149 @@
+"""Soft actor-critic (Haarnoja et al. 2018), for Box, discrete and mixed actions."""
+
+import itertools
+import math
+from typing import Any, ClassVar
+
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+
+from graphrl import ops
+from graphrl.agents.off_policy import OffPolicy
+from graphrl.components import Adam, Categorical, Constant, Dense, Layer, Optimizer, SquashedNormal
+from graphrl.components.fields import Fraction, PositiveFraction, Size
+from graphrl.components.layers.defaults import default_network
+from graphrl.components.losses import bellman
+from graphrl.components.memories.records import Batch, Outcome
+from graphrl.components.optimizers import minimize
+from graphrl.components.policies.critics import Critics, Move
+from graphrl.components.policies.networks import Policy
+from graphrl.components.policies.product import joined, total
+from graphrl.components.values.base import Metrics
+from graphrl.graph import Component, Variable, graph_fn, without_gradients
+from graphrl.ops import Tensor
+from graphrl.spaces import AnySpace, Branches
+from graphrl.tree import Tree
+
+_HIDDEN = Dense(units=256, activation="relu")
+
+
+class Temperature(Component, type=None):
+    """The weight of entropy, learned as its logarithm."""
+
+    initial: float
+
+    def create_variables(self) -> None:
+        self.log = Variable((), math.log(self.initial))
+
+    @graph_fn
+    def __call__(self) -> Tensor:
+        return self.log.value
+
+
+class SAC(OffPolicy):
+    """Soft actor-critic, with twin critics and a learned temperature (Haarnoja et al. 2018)."""
+
+    reads_current_mask: ClassVar[bool] = True
+
+    distribution: SquashedNormal = SquashedNormal()
+    """For Box actions."""
+    critic_network: list[Dense] | None = None
+    """Each critic's layers after the action joins. By default the last dense ones of `network`."""
+    optimizer: Optimizer = Adam(learning_rate=Constant(value=3e-4))
+    """Trains the policy; copies of it train the critics and the temperature."""
+    critic_optimizer: Optimizer | None = None
+    """Trains the critics, in place of that copy."""
+    temperature: PositiveFloat = 1.0
+    """The weight of entropy at the start."""
+    learn_temperature: bool = True
+    """Move the temperature until the entropy meets its target."""
+    entropy_per_amount: float = -1.0
+    """The target entropy of each element of a Box, whose range counts as 2."""
+    entropy_share: Fraction = 0.5
+    """The target entropy of each discrete choice, as a share of a uniform one among the legal."""
+    batch_size: Size = 256
+    """Steps, or windows of steps, for each update."""
+    warmup_steps: NonNegativeInt = 100
+    """Steps of uniformly random actions before the first update."""
+    update_every_steps: PositiveInt = 1
+    """Steps between rounds of updates."""
+    target_sync_updates: PositiveInt = 1
+    """Updates between moves of the target critics."""
+    target_sync_rate: PositiveFraction = 0.005
+    """How far the target critics move: 1 is a copy, less is a Polyak average."""
+
+    def assemble(self, space: AnySpace, branches: Branches) -> Component:
+        layers = default_network(space, _HIDDEN) if self.network is None else self.network
+        self.policy = Policy.of(layers, branches, self.distribution)
+        self.log_temperature = Temperature(initial=self.temperature)
+        self.critic_optimizer = self.critic_optimizer or self.optimizer.clone()
+        self.temperature_optimizer = self.optimizer.clone()
+        last: list[Any] = list(itertools.takewhile(lambda x: type(x) is Dense, reversed(layers)))[
+            ::-1
+        ]
+        shared: list[Layer] = layers[: len(layers) - len(last)]
+        hidden = (last or [_HIDDEN] * 2) if self.critic_network is None else self.critic_network
+        return Critics.of(shared, hidden, branches)
+
+    def choose(self, observation: Tree, mask: Tensor | None) -> Tensor:
+        return self.policy.act(observation, mask)
+
+    def bystander(self) -> Component:
+        return self.online.encoder
+
+    def soft_move(self, observation: Tree, mask: Tensor | None) -> tuple[Move, Tensor, Tensor]:
+        """A move with amounts drawn and choices left open, its entropy and the target [B]."""
+        amounts, chances, entropies, targets = [], [], [], []
+        parts: list[Any] = self.policy.distribution.parts
+        for part, parameters in zip(parts, self.policy(observation, mask), strict=True):
+            if isinstance(part, Categorical):
+                probabilities = ops.exp(ops.log_softmax(parameters))
+                chances.append(ops.reshape(probabilities, (parameters.shape[0], -1)))
+                entropies.append(part.entropy(parameters))
+                targets.append(self.entropy_share * part.largest_entropy(parameters))
+            else:
+                amount, log_prob = part.sample_with_log_prob(parameters)
+                amounts.append(amount)
+                entropies.append(-log_prob)
+                targets.append(self.entropy_per_amount * amount.shape[1])
+        return Move(joined(amounts), joined(chances)), total(entropies), total(targets)
+
+    def td_target(self, outcome: Outcome, temperature: Tensor) -> Tensor:
+        """The soft target [B] for both critics."""
+        with without_gradients():
+            move, entropy, _ = self.soft_move(outcome.observation, outcome.mask)
+            values = self.target(self.target.features(outcome.observation), move)
+        following = ops.minimum(values[0], values[1]) + temperature * entropy
+        return bellman(outcome.reward, outcome.discount, following)
+
+    @graph_fn
+    def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
+        critics, log_temperature = self.online, self.log_temperature()
+        temperature = ops.exp(ops.stop_gradient(log_temperature))
+        features = critics.features(batch.observation)
+        values = critics(features, critics.move(batch.action))
+        errors = ops.transpose(self.td_target(batch.outcome, temperature) - values, (1, 0))
+        critic_loss = batch.weighted_mean(errors * errors)
+
+        move, entropy, target_entropy = self.soft_move(batch.observation, batch.mask)
+        with without_gradients():  # The gradient passes through the critics, to the policy alone.
+            promised = critics(ops.stop_gradient(features), move)
+        policy_loss = -batch.mean(ops.minimum(promised[0], promised[1]) + temperature * entropy)
+        surplus = batch.mean(ops.stop_gradient(entropy) - target_entropy)
+
+        metrics = {
+            "critic_loss": critic_loss,
+            "policy_loss": policy_loss,
+            "temperature": temperature,
+        }
+        metrics |= {"loss": critic_loss + policy_loss, "entropy": batch.mean(entropy)}
+        metrics |= {"mean_q": batch.mean(values[0]), "td_errors": errors}
+        return metrics["loss"] + log_temperature * surplus, (metrics, errors / 2)
+
+    def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:
+        parts: dict[Any, Component] = {
+            self.optimizer: self.policy,
+            self.critic_optimizer: self.online,
+        }
+        if self.learn_temperature:
+            parts[self.temperature_optimizer] = self.log_temperature
+        return minimize(lambda: self.loss(batch), parts)[1]

@@ -1,0 +1,1 @@
+"""Stochastic policies, and what they are trained with."""

@@ -1,0 +1,95 @@
+"""Critics that value the actions of a policy, several in one batched pass."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphrl import ops
+from graphrl.components.layers.activations import activate
+from graphrl.components.layers.base import Layer
+from graphrl.components.layers.containers import Features
+from graphrl.components.layers.dense import Dense
+from graphrl.components.layers.initializers import initializer
+from graphrl.components.memories.records import in_order
+from graphrl.components.policies.product import joined
+from graphrl.graph import Component, Variable, graph_fn
+from graphrl.ops import Tensor
+from graphrl.spaces import Branches
+from graphrl.tree import Tree
+
+
+class Move(NamedTuple):
+    """An action as critics take it. Either half is None if the action space has no such part."""
+
+    amounts: Tensor
+    """[B, C]"""
+    chances: Tensor
+    """[B, D]: the probability of each choice of each branch, leaf after leaf."""
+
+
+class StackedDense(Component, type=None):
+    """Several independent copies of a dense layer, over inputs [copies, B, F]."""
+
+    like: Dense
+    copies: int
+
+    def create_variables(self, inputs: Any) -> None:
+        like, start = self.like, initializer(self.like.initializer, self.like.initial_gain)
+        self.kernel = Variable(
+            (self.copies, inputs.shape[-1], like.units),
+            lambda shape, rng: np.stack([start(shape[1:], rng) for _ in range(self.copies)]),
+        )
+        self.bias = Variable((self.copies, 1, like.units))
+
+    @graph_fn
+    def __call__(self, inputs: Tensor) -> Tensor:
+        outputs = ops.stacked_linear(inputs, self.kernel.value, self.bias.value)
+        return activate(self.like.activation, outputs)
+
+
+class Critics(Component, type=None):
+    """Action values. Amounts join the input, and each choice has an output of its own.
+
+    With several branches, an action's value is the mean of its choices' outputs.
+    """
+
+    encoder: Features
+    """The copies share this."""
+    layers: list[StackedDense]
+    branches: Branches
+
+    @classmethod
+    def of(
+        cls, shared: list[Layer], hidden: list[Dense], branches: Branches, copies: int = 2
+    ) -> "Critics":
+        """So many critics, each with its own `hidden` layers after the `shared` ones."""
+        sizes = [branches.sizes[part.branches] for part in branches.parts if part.branches]
+        output = Dense(units=max(1, sum(int(len(x) * x.max()) for x in sizes)))
+        layers = [StackedDense(like=layer, copies=copies) for layer in [*hidden, output]]
+        return cls(encoder=Features(layers=shared), layers=layers, branches=branches)
+
+    def features(self, observation: Tree) -> Tensor:
+        """A row for each sample, from observations or windows of them."""
+        return in_order(self.encoder, observation)
+
+    def move(self, action: Tensor) -> Move:
+        """An encoded action, whose choices are certain."""
+        amounts, chances = [], []
+        for _, columns, rows in self.branches.parts:
+            if rows is None:
+                amounts.append(action[:, columns])
+            else:
+                flags = ops.one_hot(action[:, columns], int(self.branches.sizes[rows].max()))
+                chances.append(ops.reshape(flags, (action.shape[0], -1)))
+        return Move(joined(amounts), joined(chances))
+
+    @graph_fn
+    def __call__(self, features: Tensor, move: Move) -> Tensor:
+        """Each critic's expected value [copies, B]."""
+        inputs = features if move.amounts is None else ops.concat([features, move.amounts])
+        x = ops.stack([inputs] * self.layers[0].copies)
+        for layer in self.layers:
+            x = layer(x)
+        if move.chances is None:
+            return x[..., 0]
+        return ops.sum(x * move.chances, 2) / self.branches.shape[0]

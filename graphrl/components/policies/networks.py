@@ -1,0 +1,65 @@
+"""Networks that give a distribution over actions, and a state's value."""
+
+from graphrl.components.layers.base import Layer
+from graphrl.components.layers.containers import Features
+from graphrl.components.layers.dense import Dense
+from graphrl.components.memories.records import in_order
+from graphrl.components.policies.continuous import Continuous
+from graphrl.components.policies.product import Product
+from graphrl.graph import Component, mode
+from graphrl.ops import Tensor
+from graphrl.spaces import Branches
+from graphrl.tree import Tree
+
+_FIRST_GAIN = 0.01
+"""So that a policy starts out alike in all states (Andrychowicz et al. 2021)."""
+
+
+class Policy(Component, type=None):
+    """Hidden layers, an output layer, and the distribution that its outputs describe."""
+
+    network: Features
+    output: Dense
+    distribution: Product
+
+    @classmethod
+    def of(cls, layers: list[Layer], branches: Branches, continuous: Continuous) -> "Policy":
+        """A policy for an action space, with its own copy of the layers."""
+        distribution = Product.over(branches, continuous)
+        output = Dense(
+            units=distribution.outputs(), initializer="orthogonal", initial_gain=_FIRST_GAIN
+        )
+        return cls(
+            network=Features(layers=layers).clone(), output=output, distribution=distribution
+        )
+
+    def __call__(self, observation: Tree, mask: Tensor | None) -> Tree:
+        """The distribution's parameters, for observations or windows of them."""
+        return self.distribution(self.output(in_order(self.network, observation)), mask)
+
+    def act(self, observation: Tree, mask: Tensor | None) -> Tensor:
+        """A draw while collecting, and else the greedy action."""
+        distribution = self.distribution
+        choose = distribution.sample if mode() == "collect" else distribution.greedy
+        return choose(self(observation, mask))
+
+
+class ActorCritic(Component, type=None):
+    """A policy and a value function, whose hidden layers are the policy's unless it has its own."""
+
+    policy: Policy
+    value_network: Features | None
+    value_output: Dense = Dense(units=1, initializer="orthogonal")
+
+    def __call__(self, observation: Tree, mask: Tensor | None) -> tuple[Tree, Tensor]:
+        """The distribution's parameters, and the values [B]."""
+        policy = self.policy
+        if self.value_network is not None:
+            return policy(observation, mask), self.value(observation)
+        features = in_order(policy.network, observation)
+        return policy.distribution(policy.output(features), mask), self.value_output(features)[:, 0]
+
+    def value(self, observation: Tree) -> Tensor:
+        """The values [B] alone."""
+        network = self.policy.network if self.value_network is None else self.value_network
+        return self.value_output(in_order(network, observation))[:, 0]

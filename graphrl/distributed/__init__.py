@@ -1,0 +1,1 @@
+"""Training with samplers and replay shards in other processes, on Ray."""

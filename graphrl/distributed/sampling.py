@@ -1,0 +1,152 @@
+"""The learner's side of its samplers: handing out weights, and taking in steps."""
+
+import contextlib
+import math
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+
+from graphrl import seeding
+from graphrl.agents import Agent, Execution, OffPolicy, OnPolicy
+from graphrl.components.memories.fragments import Inbox
+from graphrl.distributed.sampler import Job, Sampler
+from graphrl.envs import EnvSource
+from graphrl.execution.backend import cheapest_backend
+from graphrl.execution.ray_cluster import Call, Pool, connected
+from graphrl.execution.worker import Finished
+
+
+class Sampling:
+    """Samplers that each have one fragment under way. They start with the first step.
+
+    A sampler gets its next call only when the learner has taken its fragment, so nothing piles up.
+    """
+
+    def __init__(
+        self,
+        agent: Agent,
+        env: EnvSource,
+        num_envs: int,
+        on_episode_end: Callable[[Finished], None],
+    ) -> None:
+        self.agent, self.settings = agent, agent.spec.execution
+        self.env, self.num_envs, self.on_episode_end = env, num_envs, on_episode_end
+        self.fragment_steps = self.settings.fragment_steps
+        self.stack = contextlib.ExitStack()
+        self.running: list[Call] = []
+        self.started, self._made = False, 0
+        self._weights: tuple[Any, Any] = None, None
+
+    def start(self, other_processes: int = 0) -> None:
+        """Start Ray and the samplers."""
+        count, self.started = self.settings.samplers, True
+        self.stack.enter_context(connected(self.settings.address, count + other_processes))
+        self.samplers = Pool("sampler", Sampler, count, lambda number: [self._job(number)])
+        self.stack.callback(self.samplers.close)
+
+    def close(self) -> None:
+        """End all processes."""
+        self.stack.close()
+
+    def _job(self, number: int) -> Job:
+        agent, spec, settings = self.agent, self.agent.spec.clone(), self.settings
+        self._made += 1
+        seeds = seeding.generator(agent.seed, f"samplers/{agent.steps}/{self._made}")
+        spec.run, spec.execution = spec.run.changed(seed=int(seeds.integers(2**30))), Execution()
+        if isinstance(spec, OffPolicy):
+            spec.memory.capacity = 2 * (self.fragment_steps + self.num_envs)
+        elif isinstance(spec, OnPolicy):
+            spec.rollout_steps = self.fragment_steps + self.num_envs
+        on_host = agent.functions.is_on_host("collect/act", self.num_envs)
+        name = self.env if isinstance(self.env, str) else str(spec.run.env)
+        return Job(
+            spec,
+            agent.codec,
+            cheapest_backend(spec) if on_host else agent.backend,
+            self.env,
+            self.num_envs,
+            {
+                key: entry
+                for key, entry in gymnasium.registry.items()
+                if key.lower() == name.lower()
+            },
+            1 + settings.epsilon_spread * number / max(1, settings.samplers - 1),
+            keeps_statistics=number == 0,
+        )
+
+    def launch(self, number: int, steps: int) -> None:
+        """Have a sampler take so many steps with the current weights."""
+        agent = self.agent
+        if self._weights[0] != agent.updates:
+            self._weights = agent.updates, self.samplers.share(agent.get_weights())
+        arguments = self._weights[1], agent.steps, agent.updates, steps
+        self.running.append(self.samplers.call(number, "sample", *arguments, with_cargo=True))
+
+    def receive(self, call: Call) -> None:
+        """Wait for a sampler's fragment, and take it in unless the sampler was lost."""
+        self.running.remove(call)
+        if (report := self.samplers.result(call)) is None or not self.store(call, report.steps):
+            return
+        agent = self.agent
+        agent.executor.host.steps += report.steps
+        if report.statistics:
+            agent.set_weights(report.statistics)
+            self._weights = None, None
+        for episode in report.episodes:
+            self.on_episode_end(episode._replace(env=call.number * self.num_envs + episode.env))
+
+    def store(self, call: Call, steps: int) -> bool:
+        """Put the call's fragment where it is learned from, and say whether that worked."""
+        raise NotImplementedError
+
+    def step(self) -> None:
+        """Take in the next fragment, and send its sampler off again."""
+        if not self.started:
+            self.start()
+            for number in range(self.settings.samplers):
+                self.launch(number, self.fragment_steps)
+        self.receive(call := self.samplers.first_done(self.running))
+        self.launch(call.number, self.fragment_steps)
+
+    def update_if_due(self) -> bool:
+        """Run the updates that the steps so far call for, and say whether there were any."""
+        return bool(self.agent.learner.update_if_due())
+
+    def keep(self) -> None:
+        """Bring all that a checkpoint needs into the agent."""
+
+
+class LaggingRollouts(Sampling):
+    """IMPALA's way: samplers go on while the learner learns, so their policy lags behind."""
+
+    def __init__(self, agent: Agent, *arguments: Any) -> None:
+        super().__init__(agent, *arguments)
+        self.length = agent.learner.algorithm.rollout_steps
+        self.fragment_steps = min(self.fragment_steps, self.length)
+        self.inbox = Inbox(agent.learner.ring)
+
+    def store(self, call: Call, steps: int) -> bool:
+        fragment = self.samplers.result(call._replace(result=call.cargo))
+        if fragment is not None:
+            self.inbox.add(call.number, fragment)
+        return fragment is not None
+
+
+class SynchronousRollouts(LaggingRollouts):
+    """Each sampler takes its share of a rollout with the same weights, then waits for the next."""
+
+    def __init__(self, agent: Agent, *arguments: Any) -> None:
+        super().__init__(agent, *arguments)
+        self.fragment_steps = math.ceil(self.length / self.settings.samplers)
+        agent.learner.check_environments(self.settings.samplers * self.num_envs)
+
+    def step(self) -> None:
+        if not self.started:
+            self.start()
+        learner, count = self.agent.learner, self.settings.samplers
+        missing = self.length - (learner.ring.added - learner.used)
+        for number in range(count):
+            self.launch(number, max(1, math.ceil(missing / count)))
+        while self.running:
+            self.receive(self.running[0])

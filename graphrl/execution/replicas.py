@@ -1,0 +1,75 @@
+"""Data-parallel calls on a define-by-run backend, with a thread for each replica."""
+
+import copy
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING
+
+from graphrl import tree
+from graphrl.execution.staging import stored
+from graphrl.graph import EntryPoint
+from graphrl.graph.frame import Frame, Values
+from graphrl.ops import Replica, Tensor
+from graphrl.tree import Tree
+
+if TYPE_CHECKING:
+    from graphrl.execution.backend import Backend
+
+Mean = Callable[[Tensor], Tensor]
+
+PATIENCE_SECONDS = 300
+"""How long a replica waits for the others, in case one of them has failed."""
+
+
+def means_in_memory(count: int) -> list[Mean]:
+    """For each of so many threads, a function that waits for all their values and averages them."""
+    values, barrier = [None] * count, threading.Barrier(count, timeout=PATIENCE_SECONDS)
+
+    def mean(number: int, x: Tensor) -> Tensor:
+        values[number] = x
+        barrier.wait()
+        result = sum(values[1:], values[0]) / count  # type: ignore[arg-type, operator]
+        barrier.wait()
+        return result
+
+    return [functools.partial(mean, number) for number in range(count)]
+
+
+class ThreadedReplicas:
+    """Runs an entry point along the first axis of its arguments, all at the same time.
+
+    The first replica uses the executor's own frame. The others keep their values from call to
+    call, and fetch only those that were changed from outside.
+    """
+
+    def __init__(
+        self, entry: EntryPoint, frame: Frame, backends: Sequence["Backend"], means: Sequence[Mean]
+    ) -> None:
+        self.backends, self.variables = backends, stored(entry.reads)
+        others = (Frame(backend.primitives, {}, frame.mode, frame.host) for backend in backends[1:])
+        self.frames = [frame, *others]
+        for number, each in enumerate(self.frames):
+            each.replica = Replica(number, len(backends), means[number])
+        pairs = zip(backends, self.frames, strict=True)
+        self.functions = [backend.bind_eagerly(entry, each) for backend, each in pairs]
+        self.in_step: Values = {}
+        self.pool = ThreadPoolExecutor(len(backends))
+
+    def _current(self) -> Values:
+        first = self.frames[0]
+        return first.run(lambda: {variable: variable.value for variable in self.variables})
+
+    def __call__(self, *arguments: Tree) -> Tree:
+        changed = {v: x for v, x in self._current().items() if x is not self.in_step.get(v)}
+        for backend, frame in zip(self.backends[1:], self.frames[1:], strict=True):
+            frame.host = copy.deepcopy(self.frames[0].host)  # So it draws and counts the same.
+            for variable, value in changed.items():
+                array = self.backends[0].to_host(value)
+                frame.write(variable, backend.primitives["constant"](array))
+        self.in_step = {}
+        parts = tree.unstack(arguments)
+        outputs = list(self.pool.map(lambda call, part: call(*part), self.functions, parts))
+        self.in_step = self._current()
+        return tree.stack(outputs)

@@ -1,0 +1,107 @@
+"""PyTorch on a GPU. An update is captured in a CUDA graph, and a round waits for the GPU once."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from graphrl import tree
+from graphrl.errors import SpecError
+from graphrl.execution.backend import Backend, Function
+from graphrl.execution.staging import Compiled, StaticFunction
+from graphrl.execution.torch_backend import TorchBackend
+from graphrl.execution.torch_compiled_backend import CompiledTorchBackend, TorchTrace
+from graphrl.graph import EntryPoint
+from graphrl.graph.frame import Frame
+from graphrl.ops import Tensor
+from graphrl.tree import Tree
+
+_WARM_UP_RUNS = 3
+
+
+class _Captured(Compiled):
+    """The graph reads and writes the same buffers each time, so values are copied in and out."""
+
+    def __init__(self, backend: "CudaBackend", owner: StaticFunction, arguments: Tree) -> None:
+        super().__init__(owner, arguments)
+        self.backend, upload = backend, backend.primitives["constant"]
+        constants: dict[Any, Tensor] = {}
+
+        def constant(array: np.ndarray) -> Tensor:
+            """Nothing may be uploaded during the capture, so it takes those of the runs before."""
+            if (key := (array.dtype, array.shape, array.tobytes())) not in constants:
+                constants[key] = upload(array)
+            return constants[key]
+
+        class Trace(TorchTrace):
+            def __init__(self, *given: Any) -> None:
+                super().__init__(*given)
+                self.primitives = backend.primitives | {"constant": constant}
+
+        self.trace_class = Trace
+        state = [upload(np.zeros(variable.shape, variable.dtype)) for variable in owner.reads]
+        given = [upload(np.array(array)) for array in tree.leaves(arguments)]
+        self.pure(state, given, None)
+        fed = upload(self.fed.copy())
+        self.inputs = [*state, *given, fed]
+        self.replay, self.outputs = backend.capture(lambda: self.pure(state, given, fed))
+
+    def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
+        sources = [*state, *map(self.backend.staged, arrays)]
+        for buffer, source in zip(self.inputs, sources, strict=True):
+            buffer.copy_(source, non_blocking=True)
+        self.replay()
+        return [output.clone() for output in self.outputs]
+
+
+class CudaBackend(TorchBackend):
+    def __init__(self, device: Any) -> None:
+        self.device, on_cpu = device, TorchBackend.primitives["constant"]
+        self.primitives = CompiledTorchBackend.primitives | {
+            "constant": lambda array: on_cpu(array).to(device)
+        }
+
+    def to_host(self, tensor: Tensor) -> np.ndarray:
+        return super().to_host(tensor.cpu() if isinstance(tensor, torch.Tensor) else tensor)
+
+    def staged(self, array: np.ndarray) -> Tensor:
+        """A copy from which the GPU can fetch while the host goes on."""
+        return TorchBackend.primitives["constant"](array).pin_memory()
+
+    def capture(self, function: Callable[[], Tree]) -> tuple[Callable[[], None], Tree]:
+        """A function that repeats the GPU's work in `function`, and the outputs that it fills."""
+        side, graph = torch.cuda.Stream(self.device), torch.cuda.CUDAGraph()
+        side.wait_stream(torch.cuda.current_stream(self.device))
+        with torch.cuda.stream(side):
+            for _ in range(_WARM_UP_RUNS):
+                function()
+        torch.cuda.current_stream(self.device).wait_stream(side)
+        with torch.cuda.graph(graph):
+            outputs = function()
+        return graph.replay, outputs
+
+    def _captured(self, entry: EntryPoint, frame: Frame, to_host: Any) -> Function:
+        return StaticFunction(entry, frame, functools.partial(_Captured, self), to_host)
+
+    def bind(self, entry: EntryPoint, frame: Frame) -> Function:
+        if entry.mode != "learn":
+            return self.bind_eagerly(entry, frame)
+        return self._captured(entry, frame, self.to_host)
+
+    def bind_repeated(self, entry: EntryPoint, frame: Frame) -> Function:
+        once = self._captured(entry, frame, lambda tensor: tensor)
+
+        def call(*arguments: Tree) -> Tree:
+            outputs = [once(*item) for item in tree.unstack(arguments)]
+            return tree.map_leaves(lambda *steps: self.to_host(torch.stack(steps)), *outputs)
+
+        return call
+
+    def replica_backends(self, count: int) -> list[Backend]:
+        if count > (present := torch.cuda.device_count()):
+            raise SpecError(
+                f"needs a GPU for each, but there are {present}", ("execution", "replicas")
+            )
+        return [CudaBackend(torch.device("cuda", number)) for number in range(count)]

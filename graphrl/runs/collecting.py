@@ -1,0 +1,65 @@
+"""Where the steps of a run come from: environments in this process, or samplers on Ray."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+from graphrl import seeding
+from graphrl.agents import Agent, OnPolicy
+from graphrl.agents.actor import Actor
+from graphrl.distributed.apex import ApeX
+from graphrl.distributed.sampling import LaggingRollouts, SynchronousRollouts
+from graphrl.envs import Environments, EnvSource
+from graphrl.execution.worker import Finished, Worker
+
+
+class Collector(Protocol):
+    """What the training loop drives."""
+
+    @property
+    def step(self) -> Callable[[], None]:
+        """Takes in one step of each environment, or more."""
+
+    @property
+    def update_if_due(self) -> Callable[[], bool]:
+        """Runs the updates that the steps so far call for, and says whether there were any."""
+
+    def keep(self) -> None:
+        """Bring all that a checkpoint needs into the agent."""
+
+
+class _Local:
+    def __init__(self, agent: Agent, envs: Environments, ended: Callable[[Finished], None]) -> None:
+        saved = agent.episodes
+        if saved is not None and envs.set_state(saved["environments"]):
+            actor, counts = Actor(agent, "collect", saved["actor"]), saved["worker"]
+        else:
+            if saved is not None:
+                problem = "the environments do not replay to where they were"
+                print(f"graphrl: {problem}, so new episodes start", file=sys.stderr)
+            seed = int(seeding.generator(agent.seed, f"environments/{agent.steps}").integers(2**30))
+            actor, counts = Actor(agent, "collect", envs.reset(seed)), None
+        worker = Worker(envs, actor, ended, counts)
+        self.step, self.update_if_due = worker.step, agent.learner.update_if_due
+        self.agent = agent
+        self.parts: dict[str, Any] = {"environments": envs, "actor": actor, "worker": worker}
+
+    def keep(self) -> None:
+        self.agent.episodes = {name: part.get_state() for name, part in self.parts.items()}
+
+
+@contextlib.contextmanager
+def collecting(
+    agent: Agent, env: EnvSource, envs: Environments, on_episode_end: Callable[[Finished], None]
+) -> Iterator[Collector]:
+    """Yield the collector that the spec asks for. Samplers make their own `envs` from `env`."""
+    algorithm = agent.algorithm
+    if not agent.spec.execution.samplers:
+        yield _Local(agent, envs, on_episode_end)
+        return
+    kind: Any = ApeX
+    if isinstance(algorithm, OnPolicy):
+        kind = LaggingRollouts if algorithm.advantages.corrects_for_lag else SynchronousRollouts
+    with contextlib.closing(kind(agent, env, envs.count, on_episode_end)) as sampling:
+        yield sampling
