@@ -65,7 +65,8 @@ def main() -> None:
     # One run for each core, on one thread.
     os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", TF_NUM_INTRAOP_THREADS="1")
     results = {}
-    with multiprocessing.get_context("spawn").Pool() as pool:
+    on_ray = any(spec["execution"]["samplers"] for spec in specs.values())
+    with multiprocessing.get_context("spawn").Pool(1 if on_ray else None) as pool:
         finished = pool.imap(run, jobs)
         for name, spec in specs.items():
             runs = results[name] = [next(finished) for _ in options.seeds]

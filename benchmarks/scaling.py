@@ -1,14 +1,26 @@
-"""How costs grow: python -m benchmarks.scaling [teams] [atari-memory] [long-run]"""
+"""How costs grow: python -m benchmarks.scaling [MEASUREMENT...]
 
+Those that start Ray belong in a network namespace: scripts/isolated python -m ...
+"""
+
+import functools
+import pickle
 import sys
 import tempfile
+import time
 import timeit
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import psutil
 
 import graphrl
+from benchmarks.time_graphrl import time_one_run
 from benchmarks.workloads import WORKLOADS
+from graphrl.distributed.sampler import Job, Sampler
+from graphrl.distributed.shard import Shard
+from graphrl.execution.ray_cluster import connected
 from graphrl.spaces import Dict, Discrete, unbounded
 
 ATARI_STEPS = 100_000
@@ -71,7 +83,91 @@ def long_run() -> None:
         graphrl.train(agent, steps=1_000_000, out=folder, callbacks=[Watch()])
 
 
+def milliseconds(function: Callable[[], object], number: int = 5) -> float:
+    return min(timeit.repeat(function, number=number, repeat=3)) / number * 1e3
+
+
+def checkpoints() -> None:
+    """Saving, loading and evaluating, with a full memory of the usual size and ten times that."""
+    print("| Steps in the memory | Save (ms) | Load (ms) | Size (MB) | Evaluation (steps/s) |")
+    print("| ---: | ---: | ---: | ---: | ---: |")
+    for steps in (10**5, 10**6):
+        spec = {
+            "type": "dqn",
+            "warmup_steps": 10**9,
+            "memory": {"type": "prioritized", "capacity": steps},
+        }
+        agent = graphrl.Agent.from_spec(spec, "CartPole-v1", backend="numpy")
+        graphrl.train(agent, steps=steps, num_envs=100)
+        with tempfile.TemporaryDirectory() as folder:
+            save = milliseconds(functools.partial(agent.save, folder), 1)
+            load = milliseconds(functools.partial(graphrl.Agent.load, folder, "numpy"), 1)
+            size = sum(path.stat().st_size for path in Path(folder).iterdir()) / 1e6
+        started = time.perf_counter()
+        rate = sum(graphrl.evaluate(agent, episodes=500).lengths) / (time.perf_counter() - started)
+        print(f"| {steps:,} | {save:.0f} | {load:.0f} | {size:.0f} | {rate:,.0f} |")
+
+
+def samplers() -> None:
+    """Steps per second with an environment that waits 5 ms in each."""
+    print("| Agent | 1 sampler | 8 samplers | Ratio |")
+    print("| --- | ---: | ---: | ---: |")
+    for name in ("ppo", "impala", "dqn"):
+        rates = []
+        for count in (1, 8):
+            spec = {"type": name, "execution": {"samplers": count}}
+            agent = graphrl.Agent.from_spec(spec, "SlowCartPole-v0")
+            rates.append(time_one_run(agent, 2048 if count == 1 else 8192, 2048 * count)[0])
+        print(
+            f"| {name} | {rates[0]:,.0f} | {rates[1]:,.0f} | {rates[1] / rates[0]:.1f} |",
+            flush=True,
+        )
+
+
+def apex_costs() -> None:
+    """What each part of Ape-X spends on a fragment of 256 steps, or on one update."""
+    for name in ("dqn-small", "atari"):
+        spec = WORKLOADS[name].spec() | {
+            "memory": {"type": "prioritized", "capacity": 2000},
+            "n_step": 3,
+        }
+        agent = graphrl.Agent.from_spec(spec | {"warmup_steps": 0})
+        job = Job(agent.spec.clone(), agent.codec, "numpy", None, 1, {}, 1, False)
+        weights, shard = (
+            agent.get_weights(),
+            Shard(agent.spec, agent.codec, "numpy", None, np.zeros(0)),
+        )
+        sample = functools.partial(Sampler(job).sample, weights, 0, 0, 256)
+        fragment, count = sample()[1], min(64, agent.learner.updates_per_call)
+        shard.add(0, fragment)
+        (batch, slots, _), added = drawn = shard.draw([], count, 0)
+        settled = [(slots, np.ones(slots.shape), added)]
+        costs = {
+            "sampler, ms a fragment": milliseconds(sample, 1),
+            "shard, ms a fragment": milliseconds(functools.partial(shard.add, 0, fragment)),
+            "shard, ms an update": milliseconds(functools.partial(shard.draw, settled, count, 0))
+            / count,
+            "learner, ms an update": milliseconds(
+                functools.partial(agent.learner.apply, batch, count)
+            )
+            / count,
+            "fragment, kB": len(pickle.dumps(fragment)) / 1e3,
+            "batch, kB": len(pickle.dumps(drawn)) / count / 1e3,
+            "weights, kB": len(pickle.dumps(weights)) / 1e3,
+        }
+        print(name, *(f"  {label}: {value:,.3f}" for label, value in costs.items()), sep="\n")
+    spec = {"type": "dqn", "warmup_steps": 10**9, "execution": {"samplers": 2, "fragment_steps": 8}}
+    with connected(None, 3):
+        agent, used = (
+            graphrl.Agent.from_spec(spec, "CartPole-v1", backend="numpy"),
+            time.process_time(),
+        )
+        graphrl.train(agent, steps=8 * 2000)
+        print(f"learner, ms of Ray's calls a fragment: {(time.process_time() - used) / 2:.2f}")
+
+
 if __name__ == "__main__":
-    measurements = {"atari-memory": atari_memory, "teams": teams, "long-run": long_run}
-    for name in sys.argv[1:] or measurements:
+    functions = atari_memory, teams, long_run, checkpoints, samplers, apex_costs
+    measurements = {function.__name__.replace("_", "-"): function for function in functions}
+    for name in sys.argv[1:] or list(measurements)[:4]:
         measurements[name]()

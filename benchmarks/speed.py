@@ -1,6 +1,7 @@
 """Times workloads beside the peers: python -m benchmarks.speed [WORKLOAD...]"""
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -8,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from benchmarks.workloads import WORKLOADS
+from benchmarks.workloads import SWEEP, TABLE, WORKLOADS
 
 ROOT = Path(__file__).parents[1]
 _PACKAGES = {
@@ -21,6 +22,12 @@ _PACKAGES = {
         "opencv-python-headless",
     ],
     "tianshou": ["tianshou"],
+    "rllib": [
+        "ray[rllib]",
+        "torch",
+        "--editable",
+        f"{ROOT}[ray]",
+    ],  # graphrl starts its Ray safely.
     "xuance": [
         "numpy<2",
         "gymnasium<1.3",
@@ -38,6 +45,11 @@ _PACKAGES = {
     ],
 }
 _JAX_PEERS = {"sbx"}
+_ONE_THREAD = {
+    "OMP_NUM_THREADS": "1",
+    "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
+    "NPROC": "1",
+}
 
 Figures = dict[str, float]
 Command = tuple[list[str], dict[str, str]]
@@ -69,76 +81,57 @@ def measure(command: Command) -> Figures:
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def medians(commands: dict[str, Command], repeats: int) -> dict[str, Figures]:
-    """The median figures of each command, run in turn."""
-    rounds = [
-        {name: measure(command) for name, command in commands.items()} for _ in range(repeats)
-    ]
+def medians(
+    commands: dict[str, Command], repeats: int, *rounds: dict[str, Figures]
+) -> dict[str, Figures]:
+    """The median figures of each command, run in turn. Some `rounds` may be done."""
+    while len(rounds) < repeats:
+        rounds += ({name: measure(command) for name, command in commands.items()},)
     return {
         name: {key: statistics.median(run[name][key] for run in rounds) for key in rounds[0][name]}
         for name in commands
     }
 
 
-def with_better_threads(arguments: list[str], peer: str) -> Command:
-    """A peer's command with one thread or all, whichever is faster."""
-    one = (
-        {"XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false", "NPROC": "1"}
-        if peer in _JAX_PEERS
-        else {}
-    )
-    options = [(arguments, one | {"OMP_NUM_THREADS": "1"}), (arguments, {})]
-    return max(options, key=lambda command: measure(command)["rate"])
-
-
 def row(*cells: object) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
+def commands_of(name: str, backends: list[str], interfaces: list[str]) -> dict[str, Command]:
+    """Each peer with one thread and with all, then graphrl on each backend and interface."""
+    workload, commands = WORKLOADS[name], {}
+    prefix = [str(ROOT / "scripts" / "isolated")] if workload.samplers else []
+    for peer in workload.peers:
+        arguments = [*prefix, peer_python(peer), "-m", "benchmarks.time_peer", name, peer]
+        commands[peer], commands[f"{peer}, one thread"] = (arguments, {}), (arguments, _ONE_THREAD)
+    # The own loop is written for one plain Gymnasium environment.
+    has_loop = "/" not in workload.env and workload.num_envs == 1
+    for backend, interface in itertools.product(backends, interfaces):
+        if interface == "train" or (not workload.samplers and (interface != "loop" or has_loop)):
+            arguments = [*prefix, sys.executable, "-m", "benchmarks.time_graphrl", name]
+            commands[f"graphrl {backend}, {interface}"] = [*arguments, interface, backend], {}
+    return commands
+
+
 def training(name: str, backends: list[str], interfaces: list[str], repeats: int) -> None:
-    workload = WORKLOADS[name]
-    commands = {
-        peer: with_better_threads(
-            [peer_python(peer), "-m", "benchmarks.time_peer", name, peer], peer
-        )
-        for peer in workload.peers
-    }
-    for backend in backends:
-        for interface in interfaces:
-            # The own loop is written for a plain Gymnasium id.
-            if interface != "loop" or "/" not in workload.env:
-                arguments = [
-                    sys.executable,
-                    "-m",
-                    "benchmarks.time_graphrl",
-                    name,
-                    interface,
-                    backend,
-                ]
-                commands[f"graphrl {backend}, {interface}"] = arguments, {}
-    results = medians(commands, repeats)
+    commands, peers = commands_of(name, backends, interfaces), WORKLOADS[name].peers
+    first = {label: measure(command) for label, command in commands.items()}
+    for peer in peers:  # Each goes on with its better number of threads.
+        del commands[min([peer, f"{peer}, one thread"], key=lambda label: first[label]["rate"])]
+    results = medians(commands, repeats, {label: first[label] for label in commands})
+    rates = {label: x["rate"] for label, x in results.items() if not label.startswith("graphrl")}
+    on_torch = [rate for label, rate in rates.items() if label.split(",")[0] not in _JAX_PEERS]
     print(f"\n### {name}\n")
-    row(
-        "",
-        "Steps/s",
-        "Over fastest peer",
-        "Over fastest PyTorch peer",
-        "Updates per 1,000 steps",
-        "Start-up (s)",
-        "Peak (MB)",
-    )
+    ratios = "Over fastest peer", "Over fastest PyTorch peer"
+    row("", "Steps/s", *ratios, "Updates per 1,000 steps", "Start-up (s)", "Peak (MB)")
     row("---", *["---:"] * 6)
-    peers = {peer: results[peer]["rate"] for peer in workload.peers}
-    fastest = max(peers.values(), default=0)
-    fastest_torch = max((rate for peer, rate in peers.items() if peer not in _JAX_PEERS), default=0)
     for label, figures in results.items():
-        rate = figures["rate"]
-        ratios = [f"{rate / fastest:.2f}" if peers and label not in peers else ""]
-        ratios += [f"{rate / fastest_torch:.2f}" if peers and "torch" in label else ""]
+        rate, is_compared = figures["rate"], peers and label not in rates
         row(
             label,
             f"{rate:,.0f}",
-            *ratios,
+            f"{rate / max(rates.values()):.2f}" if is_compared else "",
+            f"{rate / max(on_torch):.2f}" if is_compared and "torch" in label else "",
             f"{figures['updates']:.0f}",
             f"{figures['startup']:.1f}",
             f"{figures['memory']:.0f}",
@@ -169,10 +162,13 @@ def replay(repeats: int) -> None:
 
 
 def main() -> None:
-    names = [*WORKLOADS, "replay"]
+    names = [*WORKLOADS, "replay", "sweep"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "workloads", nargs="*", metavar="WORKLOAD", help=f"of {', '.join(names)}; default: all"
+        "workloads",
+        nargs="*",
+        metavar="WORKLOAD",
+        help=f"of {', '.join(names)}; default: all with a goal",
     )
     parser.add_argument(
         "--backends", nargs="+", default=["tensorflow", "torch", "torch_compiled", "numpy"]
@@ -184,7 +180,8 @@ def main() -> None:
     options = parser.parse_args()
     if wrong := set(options.workloads) - set(names):
         parser.error(f"unknown workloads: {', '.join(wrong)}")
-    for name in options.workloads or names:
+    chosen = options.workloads or [*TABLE, "replay"]
+    for name in [name for given in chosen for name in (SWEEP if given == "sweep" else [given])]:
         if name == "replay":
             replay(options.repeats)
         else:

@@ -8,8 +8,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 
-from benchmarks.workloads import UNTIMED_STEPS, WORKLOADS, Workload, report, time_training
+import benchmarks.envs  # noqa: F401 (it registers them)
+from benchmarks.workloads import STARTED, WORKLOADS, Workload, report, time_training
 
 
 def through_train(workload: Workload, backend: str, out: str | None = None) -> None:
@@ -21,7 +23,30 @@ def through_train(workload: Workload, backend: str, out: str | None = None) -> N
         graphrl.train(agent, steps=steps, out=out)
         return agent.updates
 
-    time_training(train, workload.steps)
+    if not workload.samplers:
+        time_training(train, workload)
+        return
+    rate, updates, steps, started = time_one_run(agent, workload.untimed_steps, workload.steps)
+    report(rate, updates, steps, started - STARTED)
+
+
+def time_one_run(agent: Any, untimed_steps: int, steps: int) -> tuple[float, int, int, float]:
+    """The rate, updates, steps and start of a stretch within one call, which starts Ray once."""
+    import graphrl
+
+    marks = []
+
+    class Clock(graphrl.Callback):
+        def on_log(self, session: Any, metrics: Any) -> None:
+            if agent.steps >= untimed_steps and (not marks or marks[-1][0] < agent.steps):
+                marks.append((agent.steps, agent.updates, time.perf_counter()))
+
+    agent.spec.run.log_every_steps = 256
+    graphrl.train(agent, steps=untimed_steps + steps, callbacks=[Clock()])
+    steps, updates, seconds = (
+        last - first for first, last in zip(marks[0], marks[-1], strict=True)
+    )
+    return steps / seconds, updates, steps, marks[0][2]
 
 
 def through_run_folder(workload: Workload, backend: str) -> None:
@@ -48,7 +73,7 @@ def through_loop(workload: Workload, backend: str) -> None:
             observation = env.reset()[0] if terminated or truncated else following
         return agent.updates
 
-    time_training(train, workload.steps)
+    time_training(train, workload)
 
 
 def through_cli(workload: Workload, backend: str) -> None:
@@ -62,7 +87,7 @@ def through_cli(workload: Workload, backend: str) -> None:
         contextlib.redirect_stdout(printed),
     ):
         Path("spec.json").write_text(json.dumps(workload.spec()))
-        total = str(UNTIMED_STEPS + workload.steps)
+        total = str(workload.untimed_steps + workload.steps)
         main(["train", "spec.json", "--backend", backend, "--steps", total, "--episodes", "0"])
     pattern = r"Speed after the first round: ([\d,]+) steps/s \(([\d,]+) steps, ([\d,]+) updates\)"
     rate, steps, updates = (

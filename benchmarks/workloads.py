@@ -7,81 +7,191 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-WARMUP_STEPS = 500
-UNTIMED_STEPS = 1024
 EPSILON = 0.05
-LEARNING_RATE = 1e-4
-CAPACITY = 20_000
 TARGET_SYNC_UPDATES = 250
+ON_POLICY = ("ppo", "a2c", "impala")
 
 
 @dataclass(frozen=True)
 class Workload:
-    """Adam on one environment. Only teams and `extras` use double Q-learning."""
+    """Only teams and `extras` use double Q-learning."""
 
     peers: tuple[str, ...]
     steps: int
     """How many are timed."""
+    untimed_steps: int = 1024
     env: str = "CartPole-v1"
+    num_envs: int = 1
+    team_size: int = 3
+    algorithm: str = "dqn"
     widths: tuple[int, ...] = (64, 64)
     """Empty for the Nature network."""
+    lstm_units: int = 0
     batch_size: int = 32
+    learning_rate: float = 1e-4
+    max_grad_norm: float | None = 10
+    warmup_steps: int = 500
+    capacity: int = 20_000
     update_every_steps: int = 4
+    """For on-policy agents, the rollout."""
     updates_per_round: int = 1
-    algorithm: str = "dqn"
     value: str = "scalar"
     quantiles: int = 0
-    max_grad_norm: float | None = 10
     extras: bool = False
     """Prioritized replay, 3-step returns, double Q-learning and dueling."""
+    samplers: int = 0
 
     def spec(self) -> dict[str, Any]:
         """The same work as a graphrl spec."""
-        layers = [{"type": "dense", "units": width, "activation": "relu"} for width in self.widths]
-        value = {"type": self.value} | ({"quantiles": self.quantiles} if self.quantiles else {})
-        is_dqn = self.algorithm == "dqn"
-        return ({"value": value} if is_dqn else {}) | {
+        activation = "tanh" if self.algorithm in ON_POLICY else "relu"
+        layers = [{"type": "lstm", "units": self.lstm_units}] * bool(self.lstm_units)
+        layers += [{"type": "dense", "units": n, "activation": activation} for n in self.widths]
+        optimizer = {"learning_rate": self.learning_rate, "max_grad_norm": self.max_grad_norm}
+        options = {"N": self.team_size} if self.env.startswith("mpe/") else {}
+        return self._own_fields() | {
             "type": self.algorithm,
             "network": layers or None,
-            "double": self.extras or not is_dqn,
-            "dueling": self.extras,
-            "n_step": 3 if self.extras else 1,
-            "memory": {"type": "prioritized" if self.extras else "replay", "capacity": CAPACITY},
-            "exploration": {"type": "epsilon_greedy", "epsilon": EPSILON},
-            "optimizer": {
-                "type": "adam",
-                "learning_rate": LEARNING_RATE,
-                "max_grad_norm": self.max_grad_norm,
-            },
-            "batch_size": self.batch_size,
-            "warmup_steps": WARMUP_STEPS,
-            "update_every_steps": self.update_every_steps,
-            "updates_per_round": self.updates_per_round,
-            "target_sync_updates": TARGET_SYNC_UPDATES,
-            "run": {"env": self.env},
+            "optimizer": optimizer,
+            "execution": {"samplers": self.samplers},
+            "run": {"env": self.env, "env_options": options, "num_envs": self.num_envs},
         }
 
+    def _own_fields(self) -> dict[str, Any]:
+        if self.algorithm in ON_POLICY:
+            # A recurrent batch counts windows, of 16 steps.
+            batch = {"batch_size": self.batch_size // (16 if self.lstm_units else 1)}
+            return {"rollout_steps": self.update_every_steps} | (
+                batch if self.algorithm == "ppo" else {}
+            )
+        replay = {
+            "n_step": 3 if self.extras else 1,
+            "memory": {
+                "type": "prioritized" if self.extras else "replay",
+                "capacity": self.capacity,
+            },
+            "batch_size": self.batch_size,
+            "warmup_steps": self.warmup_steps,
+            "update_every_steps": self.update_every_steps,
+            "updates_per_round": self.updates_per_round,
+        }
+        if self.algorithm == "sac":
+            return replay
+        value = {"type": self.value} | ({"quantiles": self.quantiles} if self.quantiles else {})
+        return (
+            replay
+            | ({"value": value} if self.algorithm == "dqn" else {})
+            | {
+                "double": self.extras or self.algorithm != "dqn",
+                "dueling": self.extras,
+                "exploration": {"epsilon": EPSILON},
+                "target_sync_updates": TARGET_SYNC_UPDATES,
+            }
+        )
 
-_SMALL = Workload(("sb3", "sbx", "tianshou"), 20_480)
-WORKLOADS = {
-    "dqn-small": _SMALL,
-    "dqn-extras": replace(_SMALL, peers=(), extras=True),
-    "dqn-wide": Workload(
-        ("sb3", "sbx"),
-        10_240,
+
+_DQN = Workload(("sb3", "sbx"), 10_240)
+_QTRAN = Workload(("xuance",), 3072, env="mpe/simple_spread-v4", algorithm="qtran")
+_PPO = Workload(
+    ("sb3", "sbx"),
+    10_240,
+    untimed_steps=2048,
+    algorithm="ppo",
+    batch_size=64,
+    learning_rate=3e-4,
+    max_grad_norm=0.5,
+    update_every_steps=2048,
+)
+_SAC = Workload(
+    ("sb3", "sbx"),
+    512,
+    untimed_steps=256,
+    env="Pendulum-v1",
+    algorithm="sac",
+    widths=(256, 256),
+    batch_size=256,
+    learning_rate=3e-4,
+    max_grad_norm=None,
+    warmup_steps=100,
+    update_every_steps=1,
+)
+_ON_RAY = replace(_PPO, peers=("rllib",), untimed_steps=8192, num_envs=8, samplers=2)
+TABLE = {
+    "dqn-small": replace(_DQN, peers=("sb3", "sbx", "tianshou")),
+    "dqn-extras": replace(_DQN, peers=(), extras=True),
+    "dqn-wide": replace(
+        _DQN,
+        steps=5120,
         widths=(256, 256),
         batch_size=64,
         update_every_steps=256,
         updates_per_round=128,
         max_grad_norm=None,  # SBX, the fastest peer here, cannot clip.
     ),
-    "atari": Workload(("sb3",), 1024, env="ALE/Pong-v5", widths=()),
-    "qrdqn": Workload(("sb3-contrib",), 4096, value="qr", quantiles=200),
-    "fqf": Workload(("tianshou",), 4096, value="fqf", quantiles=32),
-    "qtran": Workload(("xuance",), 4096, env="mpe/simple_spread-v4", algorithm="qtran"),
+    "atari": Workload(("sb3",), 768, untimed_steps=600, env="ALE/Pong-v5", widths=()),
+    "qrdqn": Workload(("sb3-contrib",), 2048, untimed_steps=600, value="qr", quantiles=200),
+    "fqf": Workload(("tianshou",), 2048, untimed_steps=600, value="fqf", quantiles=32),
+    "qtran": _QTRAN,
+    "ppo": _PPO,
+    "sac": _SAC,
+    "ray-ppo": replace(_ON_RAY, steps=16_384),
+    "ray-impala": replace(
+        _ON_RAY, steps=102_400, algorithm="impala", update_every_steps=512, max_grad_norm=40
+    ),
 }
+"""Each of these has a goal."""
 
-_STARTED = time.perf_counter()
+_BRIEF = replace(_DQN, steps=4096)
+SWEEP = {
+    "dqn-16-envs": replace(_DQN, num_envs=16),
+    "dqn-256-envs": replace(_DQN, num_envs=256),
+    "dqn-width-32": replace(_BRIEF, widths=(32, 32)),
+    "dqn-width-1024": replace(_DQN, steps=768, untimed_steps=600, widths=(1024, 1024)),
+    "dqn-batch-4096": replace(_DQN, steps=1536, untimed_steps=600, batch_size=4096),
+    "dqn-dict": replace(_BRIEF, peers=("sb3",), env="SplitCartPole-v0"),
+    "dqn-replay-1e7": replace(_BRIEF, capacity=10**7),
+    "ppo-16-envs": replace(_PPO, num_envs=16),
+    "ppo-256-envs": replace(_PPO, num_envs=256),
+    "ppo-width-1024": replace(
+        _PPO,
+        steps=1024,
+        untimed_steps=512,
+        update_every_steps=512,
+        widths=(1024, 1024),
+        batch_size=256,
+    ),
+    "ppo-batch-4096": replace(
+        _PPO,
+        steps=32_768,
+        untimed_steps=8192,
+        num_envs=16,
+        update_every_steps=8192,
+        batch_size=4096,
+    ),
+    "ppo-box": replace(_PPO, steps=4096, env="Pendulum-v1"),
+    "ppo-lstm": replace(
+        _PPO,
+        peers=("sb3-contrib",),
+        steps=1024,
+        untimed_steps=512,
+        update_every_steps=512,
+        lstm_units=64,
+    ),
+    "a2c-8-envs": replace(
+        _PPO,
+        peers=("sb3",),
+        algorithm="a2c",
+        num_envs=8,
+        update_every_steps=40,
+        untimed_steps=1000,
+        steps=16_000,
+    ),
+    "sac-width-32": replace(_SAC, widths=(32, 32), batch_size=32),
+    "qtran-30-agents": replace(_QTRAN, steps=64, untimed_steps=64, warmup_steps=40, team_size=30),
+}
+"""Inputs that nothing was tuned to."""
+WORKLOADS = TABLE | SWEEP
+
+STARTED = time.perf_counter()
 
 
 def report(rate: float, updates: int, steps: int, startup: float) -> None:
@@ -96,9 +206,9 @@ def report(rate: float, updates: int, steps: int, startup: float) -> None:
     print(json.dumps(figures))
 
 
-def time_training(train: Callable[[int], int], steps: int) -> None:
+def time_training(train: Callable[[int], int], workload: Workload) -> None:
     """Time `train`, which takes so many more steps and returns the total number of updates."""
-    earlier = train(UNTIMED_STEPS)
+    earlier, steps = train(workload.untimed_steps), workload.steps
     started = time.perf_counter()
     updates = train(steps) - earlier
-    report(steps / (time.perf_counter() - started), updates, steps, started - _STARTED)
+    report(steps / (time.perf_counter() - started), updates, steps, started - STARTED)

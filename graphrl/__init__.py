@@ -27,6 +27,7 @@ from graphrl.errors import (
     NotInstalledError,
     SpecError,
 )
+from graphrl.execution.backend import installed_backends
 from graphrl.execution.foreign import KerasLayer, TorchModule
 from graphrl.graph import Component, Variable, graph_fn
 from graphrl.ops import Tensor
@@ -73,6 +74,7 @@ __all__ = [
     "evaluate",
     "export",
     "graph_fn",
+    "installed_backends",
     "ops",
     "spaces",
     "train",

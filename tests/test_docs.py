@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import graphrl
+from graphrl.spec_files import shipped_specs
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -45,3 +46,15 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)
 def test_example(script, tmp_path):
     run(script, tmp_path)
+
+
+def test_the_reference_is_up_to_date():
+    page = subprocess.check_output(
+        [sys.executable, "-m", "graphrl", "list", "--markdown"], text=True
+    )
+    assert page == (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+
+
+def test_every_shipped_spec_is_in_the_results():
+    results = (ROOT / "docs" / "results.md").read_text(encoding="utf-8")
+    assert [name for name in shipped_specs() if f"`{name}`" not in results] == []

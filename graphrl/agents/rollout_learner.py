@@ -106,9 +106,8 @@ class RolloutLearner(Learner):
         windows = math.ceil(count / length)
         per_epoch = math.ceil(windows / (batch_size or windows))
         size = self.replicas * math.ceil(windows / per_epoch / self.replicas)
-        table = np.full((2, per_epoch * size * length), _PADDING)
-        table[0, :count], table[1, :count] = order, begins
-        table = table.reshape(2, -1, length)
+        table = np.full((2, per_epoch * size, length), _PADDING)
+        table.reshape(2, -1)[:, :count] = np.broadcast_arrays(order, begins)
         table[1, :, 0] = True
         chosen = np.tile(np.arange(per_epoch * size), (epochs, 1))
         chosen[:, :windows] = self.rng.permuted(chosen[:, :windows], axis=1)

@@ -79,6 +79,7 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("list", commands.list_types)
     add("name", nargs="?", metavar="TYPE", help="show this type's fields")
+    add("--markdown", action="store_true", help="print all types and fields as a page")
 
     command("schema", commands.schema)
     return root

@@ -1,9 +1,11 @@
 """Descriptions of the registered components, from their own fields."""
 
+import inspect
 import json
 from typing import Any
 
-from graphrl.agents import Algorithm
+from graphrl.agents import Algorithm, Execution, OffPolicy, OnPolicy, QLearning, Run
+from graphrl.agents.team import Team
 from graphrl.components import (
     Advantages,
     Continuous,
@@ -41,6 +43,8 @@ def kinds() -> dict[str, list[type[Spec]]]:
 
 
 def _short(value: Any) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_short, value))}]"
     if not isinstance(value, Spec):
         return json.dumps(value, default=repr)
     if value.type_name == "constant":
@@ -63,3 +67,36 @@ def describe_fields(kind: type[Spec]) -> list[tuple[str, str, str]]:
         )
         for name, field in kind.model_fields.items()
     ]
+
+
+def _section(kind: type[Spec], title: str, shown: list[type[Spec]]) -> list[str]:
+    """A class's fields, but for those that it has unchanged from a base with its own section."""
+    base = next((base for base in kind.__mro__[1:] if base in shown), None)
+    inherited = describe_fields(base) if base else []
+    summary = (inspect.getdoc(kind) or "").partition("\n")[0]
+    also = f" It also has the fields of `{base.type_name or base.__name__}`." if base else ""
+    rows = [
+        f"| `{name}` | `{default}` | {description} |"
+        for name, default, description in describe_fields(kind)
+        if (name, default, description) not in inherited
+    ]
+    table = ["| Field | Default | Meaning |", "| --- | --- | --- |", *rows, ""] if rows else []
+    return [f"### `{title}`", "", summary + also, "", *table]
+
+
+def reference() -> str:
+    """All types and their fields, as a Markdown page."""
+    lines = [
+        "# Reference",
+        "",
+        "`graphrl list --markdown` writes this page from the components' fields.",
+        "",
+    ]
+    shared: list[type[Spec]] = [Algorithm, OffPolicy, QLearning, Team, OnPolicy]
+    groups = {"fields that agents share": shared, "blocks": [Run, Execution], **kinds()}
+    for group, members in groups.items():
+        lines += [f"## {group.capitalize()}", ""]
+        for kind in members:
+            title = kind.type_name or (kind.__name__ if kind in shared else kind.__name__.lower())
+            lines += _section(kind, title, shared)
+    return "\n".join(lines)

@@ -11,7 +11,7 @@ from pathlib import Path
 import graphrl
 from graphrl import Agent, Algorithm, Evaluate, Evaluation, GraphRLError, SpecError
 from graphrl.agents import checkpoints
-from graphrl.cli.catalog import describe_fields, kinds
+from graphrl.cli.catalog import describe_fields, kinds, reference
 from graphrl.execution.backend import Device, cheapest_backend, is_installed
 from graphrl.overrides import apply_override
 from graphrl.runs import diagrams, plots, video
@@ -172,6 +172,9 @@ def export(options: Namespace) -> None:
 
 def list_types(options: Namespace) -> None:
     """show the shipped specs and component types"""
+    if options.markdown:
+        print(reference(), end="")
+        return
     groups = kinds()
     if options.name is None:
         print("shipped specs:", *shipped_specs(), sep="\n  ")
@@ -179,7 +182,7 @@ def list_types(options: Namespace) -> None:
             print(f"\n{group}:")
             for kind in members:
                 summary = (inspect.getdoc(kind) or "").partition("\n")[0]
-                print(f"  {kind.type_name:<16}{summary}")
+                print(f"  {kind.type_name:<20}{summary}")
         return
     named = [(str(kind.type_name), kind) for members in groups.values() for kind in members]
     named += [("run", graphrl.Run), ("execution", graphrl.Execution)]

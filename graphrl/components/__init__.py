@@ -15,7 +15,7 @@ from graphrl.components.layers.dense import Dense, Embedding, LayerNorm, NoisyDe
 from graphrl.components.layers.encoding import Concatenate, Image
 from graphrl.components.layers.initializers import initializer
 from graphrl.components.layers.recurrent import GRU, LSTM
-from graphrl.components.losses import Huber, Loss, Squared
+from graphrl.components.losses import Huber, Loss, Squared, bellman
 from graphrl.components.memories.replay import Memory, Prioritized, Replay
 from graphrl.components.optimizers import SGD, Adam, Optimizer, RMSProp
 from graphrl.components.policies.advantages import GAE, Advantages, VTrace
@@ -105,5 +105,6 @@ __all__ = [
     "VTrace",
     "Value",
     "activate",
+    "bellman",
     "initializer",
 ]

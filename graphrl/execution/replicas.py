@@ -25,12 +25,15 @@ PATIENCE_SECONDS = 300
 
 def means_in_memory(count: int) -> list[Mean]:
     """For each of so many threads, a function that waits for all their values and averages them."""
-    values, barrier = [None] * count, threading.Barrier(count, timeout=PATIENCE_SECONDS)
+    values, barrier = (
+        list[Tensor]([None] * count),
+        threading.Barrier(count, timeout=PATIENCE_SECONDS),
+    )
 
     def mean(number: int, x: Tensor) -> Tensor:
         values[number] = x
         barrier.wait()
-        result = sum(values[1:], values[0]) / count  # type: ignore[arg-type, operator]
+        result = sum(values[1:], values[0]) / count
         barrier.wait()
         return result
 

@@ -64,7 +64,7 @@ class Branches:
         self.space, self._spaces = space, space_tree(space)
         self._reader = Reader(space, "action")
         self.parts: list[Part] = []
-        self.width, sizes, scalings = 0, list[int](), []
+        self.width, sizes, scalings = 0, list[int](), list[Any]()
         for leaf in tree.leaves(self._spaces):
             count, rows = math.prod(leaf.shape), None
             if (known := categories(leaf)) is not None:

@@ -54,7 +54,7 @@ def cut(ring: Transitions, start: int, end: int) -> Fragment:
     *steps, following, extras = tree.map_leaves(
         rows, (*steps, Seen(ring.next_observation, ring.next_mask), ring.extras())
     )
-    return Fragment(start, *steps, following, distance, extras)  # type: ignore[call-arg, arg-type]
+    return Fragment(start, *steps, following, distance, extras)  # type: ignore[call-arg]
 
 
 class Inbox:
@@ -77,7 +77,7 @@ class Inbox:
         previous[(fragment.distance == 0) | (earlier < since)] = NO_STEP
         self._latest[source] = since if offset == old_offset else start, start + count, offset
         slots = slots_of(ring, ring.added, ring.added + count)
-        ring.add(*fragment[1:6], previous)  # type: ignore[call-arg]
+        ring.add(*fragment[1:6], previous)
         for name, column in ring.extras().items():
             column[slots] = fragment.extras[name]
         return slots

@@ -35,5 +35,5 @@ def sample_gamma(concentration: Tensor) -> Tensor:
     root = ops.clip(1 + normal / ops.sqrt(9 * d), 1e-10, math.inf)
     cube = root * root * root
     accepted = ops.log(1 - uniform) < 0.5 * normal * normal + d * (1 - cube + 3 * ops.log(root))
-    earliest = ops.constant(np.arange(_PROPOSALS, 0, -1, np.float32))
+    earliest = ops.constant(np.arange(_PROPOSALS, 0, -1, dtype=np.float32))
     return ops.pick(d * cube, ops.argmax(ops.cast(accepted, "float32") * earliest))
