@@ -12,7 +12,7 @@ PAYOFFS = {"matrix": PAYOFF, "u0 + u1 - 5": _SUMS - 5, "u0 + u1 + 1": _SUMS + 1}
 
 def trained(name: str, env: object, seed: int, **changes: str) -> graphrl.Agent:
     spec = graphrl.Algorithm.from_spec(name).to_spec() | changes
-    agent = graphrl.Agent.from_spec(spec, env, seed=seed)
+    agent = graphrl.Agent.from_spec(spec, env, backend="torch", seed=seed)
     graphrl.train(agent, env)
     return agent
 

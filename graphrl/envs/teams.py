@@ -39,11 +39,20 @@ def make_team(name: str, options: Mapping[str, Any]) -> Any:
     if (name := ids[name.lower()]) not in pettingzoo.parallel_registry:
         raise BuildError(f"{name} {_TURN_BASED}")
     try:
-        return pettingzoo.make("parallel", name, **options)
+        return _without_checks(pettingzoo.make("parallel", name, **options))
     except Exception as error:
         if isinstance(error.__cause__, ImportError):
             raise NotInstalledError(str(error)) from error
         raise
+
+
+def _without_checks(env: Any) -> Any:
+    """Drop the wrappers that only check calls. graphrl's are right, and they slow each step."""
+    wrappers = import_extra("pettingzoo.utils.wrappers", "multiagent")
+    checks = wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper
+    while type(vars(env).get("aec_env")) in checks:
+        env.aec_env = env.aec_env.env
+    return env
 
 
 def as_parallel(env: Any) -> Any:

@@ -55,8 +55,7 @@ class _Trace(Trace):
                 outputs.append(output)
             return carry, tree.map_leaves(lambda *steps: tf.stack(steps), *outputs)
         length = tree.leaves(inputs)[0].shape[0]
-        threaded = self.writes
-        earlier_feeds = len(self.feeds)
+        threaded, earlier_feeds = self.writes, len(self.feeds)
 
         def step(state: Any, item: list[Tensor]) -> Any:
             for variable, value in zip(threaded, state[1], strict=True):
@@ -70,16 +69,16 @@ class _Trace(Trace):
         position = tf.convert_to_tensor(self.position)
         state = tree.leaves(carry), [variable.value for variable in threaded], position
         items = tree.leaves(inputs)
-        # The outputs' shapes are needed before the loop is made, so the body is traced twice.
-        trial = tf.function(lambda *given: self._scoped(step, *given), autograph=False)
-        template = trial.get_concrete_function(state, [x[0] for x in items]).structured_outputs[1]
-        del self.feeds[earlier_feeds:]
+        # The outputs' shapes are needed before the loop is made, so the body is traced before it.
+        function = tf.function(lambda *given: self._scoped(step, *given), autograph=False)
+        traced = function.get_concrete_function(state, [x[0] for x in items])
+        template = traced.structured_outputs[1]
         stacks = [
             tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in tree.leaves(template)
         ]
 
         def iterate(index: Tensor, state: Any, stacks: list[Any]) -> Any:
-            state, output = self._scoped(step, state, [tf.gather(x, index) for x in items])
+            state, output = traced(state, [tf.gather(x, index) for x in items])
             pairs = zip(stacks, tree.leaves(output), strict=True)
             return index + 1, state, [stack.write(index, x) for stack, x in pairs]
 

@@ -24,7 +24,7 @@ class Reader:
             pairs = space.items() if isinstance(space, Dict) else enumerate(space.spaces)
             self.children = {key: Reader(child, f"{name}[{key!r}]") for key, child in pairs}
             return
-        self.shape, self.dtype = space.shape, graph_dtype(space)
+        self.shape, self.dtype = space.shape or (), graph_dtype(space)
         self.is_float = self.dtype.kind == "f"
         self.categories = categories(space)
 
@@ -44,7 +44,7 @@ class Reader:
             return self._exact(array)
         flat = array.ravel()
         # For a few numbers, Python's sum is quicker than any call of NumPy's.
-        if not (math.isfinite(sum(flat.tolist())) if flat.size < 32 else np.isfinite(flat).all()):
+        if not (math.isfinite(sum(flat.tolist())) if flat.size < 64 else np.isfinite(flat).all()):
             raise DataError(f"{self.name} holds NaN or infinity")
         return array
 

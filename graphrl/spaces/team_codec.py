@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from graphrl import tree
 from graphrl.errors import BuildError, DataError
 from graphrl.spaces.branches import Branches
-from graphrl.spaces.codec import Codec, Info, Seen, Step
+from graphrl.spaces.codec import MASK_KEY, Codec, Info, Seen, Step
 from graphrl.spaces.reading import Reader
 from graphrl.spaces.structure import AnySpace, graph_dtype, is_bytes, leaves, unbounded
 
@@ -68,9 +68,30 @@ class TeamCodec(Codec):
         parts = {"agents": stacked, "alive": unbounded((count,), bool)}
         self.input_space = Dict(parts | ({} if state_space is None else {"state": state_space}))
         self._parts = parts
+        self._is_plain = self._alike and isinstance(inputs[0], Box) and not self.branches.padded
+        self._is_plain &= inputs == list(map(observation_space.get, self.agents))
+        self._read_stacked = Reader(stacked, "observation")
+        self._read_state = None if state_space is None else Reader(state_space, "state")
         self.encode_rewards = Reader(unbounded(()), "reward")
 
     def encode(self, observations: Any, infos: Sequence[Info]) -> Seen:
+        seen = self._all_at_once(observations, infos) or self._one_by_one(observations, infos)
+        return self.with_state(seen, [info.get(STATE_KEY) for info in infos])
+
+    def _all_at_once(self, observations: Any, infos: Sequence[Info]) -> Seen | None:
+        """The usual case: agents that are alike, all present, and without masks."""
+        agents = self.agents
+        if not self._is_plain or any(MASK_KEY in (x.get(a) or ()) for x in infos for a in agents):
+            return None
+        try:
+            stacked = self._read_stacked(
+                [[seen[agent] for agent in agents] for seen in observations]
+            )
+        except (DataError, LookupError, TypeError):
+            return None
+        return Seen({"agents": stacked, "alive": np.ones(stacked.shape[:2], bool)}, None)
+
+    def _one_by_one(self, observations: Any, infos: Sequence[Info]) -> Seen:
         seen, alive = (np.zeros((len(infos), *x.shape), x.dtype) for x in self._parts.values())
         mask = self.legal(None, len(infos))
         for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
@@ -99,19 +120,15 @@ class TeamCodec(Codec):
                     mask[row, column, : legal.shape[-1]] = legal[0, 0]
             if observation and not alive[row].any():
                 raise DataError(f"the observation names none of the agents {self.agents}")
-        encoded = Seen({"agents": seen, "alive": alive}, None if mask.all() else mask)
-        return self.with_state(encoded, [info.get(STATE_KEY) for info in infos])
+        return Seen({"agents": seen, "alive": alive}, None if mask.all() else mask)
 
     def with_state(self, seen: Seen, states: list[Any]) -> Seen:
         """`seen` with these global states. Acting needs none, so there they may be None."""
-        if self.state_space is None:
+        if (read := self._read_state) is None:
             return seen
-        if states[0] is None:
-            state = np.zeros(
-                (len(states), *(self.state_space.shape or ())), graph_dtype(self.state_space)
-            )
-        else:
-            state = Reader(self.state_space, "state")(states)
+        state = (
+            np.zeros((len(states), *read.shape), read.dtype) if states[0] is None else read(states)
+        )
         return Seen(seen.observation | {"state": state}, seen.mask)
 
     def encode_step(self, results: Sequence[tuple[Any, ...]]) -> Step:

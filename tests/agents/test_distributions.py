@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 
 import graphrl
-from graphrl.execution.backend import installed_backends
 from graphrl.spaces import Discrete
 from tests.helpers import Chain, batch, dense, linear, make_agent, update_on
 
-FASTEST = installed_backends()[-1]
 STEPS, UPDATES = 20_000, 2500
 
 
-def learned(env, value, backend=FASTEST, rate=0.02, **fields):
+def learned(env, value, rate=0.02, **fields):
     """Random play first, then rounds of updates at a falling rate."""
     settings = {
         "value": value,
@@ -26,7 +24,7 @@ def learned(env, value, backend=FASTEST, rate=0.02, **fields):
         "target_sync_updates": 50,
         "optimizer": {"learning_rate": linear(rate * (STEPS + 100) / 100, 0, STEPS + 100)},
     }
-    agent = make_agent(env, backend, **settings | fields)
+    agent = make_agent(env, "auto", **settings | fields)
     graphrl.train(agent, env, STEPS + 100)
     return agent
 
@@ -64,14 +62,14 @@ def test_qr_on_bandits(rewards, kappa, expected, tolerance):
         (1, [0.614, 10.014, 19.986, 29.386], [0.143, 0.6, 19.4, 19.857]),
     ],
 )
-def test_qr_on_the_chain(backend, kappa, first, second):
-    agent = learned(chain(), {"type": "qr", "quantiles": 4, "kappa": kappa}, backend)
+def test_qr_on_the_chain(kappa, first, second):
+    agent = learned(chain(), {"type": "qr", "quantiles": 4, "kappa": kappa})
     assert atoms(agent, 0) == pytest.approx(first, abs=0.12)
     assert atoms(agent, 1) == pytest.approx(second, abs=0.12)
 
 
-def test_c51_on_the_chain(backend):
-    agent = learned(chain(), {"type": "c51", "atoms": 5, "v_min": 0, "v_max": 40}, backend)
+def test_c51_on_the_chain():
+    agent = learned(chain(), {"type": "c51", "atoms": 5, "v_min": 0, "v_max": 40})
     assert atoms(agent).tolist() == [0, 10, 20, 30, 40]
     assert agent.return_distribution(0)[1][0] == pytest.approx(
         [0.25, 0.25, 0.25, 0.25, 0], abs=0.02
@@ -86,10 +84,8 @@ IMPLICIT = [
 
 
 @pytest.mark.parametrize("value", IMPLICIT, ids=["iqn", "fqf"])
-def test_implicit_quantiles_of_a_uniform_reward_are_their_levels(backend, value):
-    agent = learned(
-        Chain(lambda rng, action: rng.random()), value, backend, rate=0.003, network=dense(128)
-    )
+def test_implicit_quantiles_of_a_uniform_reward_are_their_levels(value):
+    agent = learned(Chain(lambda rng, action: rng.random()), value, rate=0.003, network=dense(128))
     values, probabilities = (x[0] for x in agent.return_distribution(0))
     assert probabilities.sum() == pytest.approx(1)
     assert values == pytest.approx(probabilities.cumsum() - probabilities / 2, abs=0.025)

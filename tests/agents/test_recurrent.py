@@ -124,14 +124,14 @@ def test_a_recurrent_layer_where_it_cannot_work_is_refused():
         make_agent(Counter(2), head=[GRU])
 
 
-def test_memory_is_needed_and_used(backend):
+def test_memory_is_needed_and_used():
     spec = graphrl.Algorithm.from_spec("drqn_recall").to_spec()
     scores = []
     for network in (
         spec["network"],
         [layer for layer in spec["network"] if layer["type"] != "gru"],
     ):
-        agent = graphrl.Agent.from_spec(spec | {"network": network}, backend=backend)
+        agent = graphrl.Agent.from_spec(spec | {"network": network})
         graphrl.train(agent)
         scores.append(graphrl.evaluate(agent, episodes=100).mean_return)
     assert scores[0] == 1

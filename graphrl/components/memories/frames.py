@@ -36,14 +36,11 @@ class FrameColumn:
             return
         layout = self.layout
         planes = np.moveaxis(values, -1, 1) if layout.last_axis else values
-        frames = planes.reshape(len(values) * layout.count, -1)
-        known = layout.recent
-        recent: dict[bytes, bytes] = {}
-        rows = np.empty(len(frames), object)
-        for i, frame in enumerate(frames):
-            content = frame.tobytes()
-            rows[i] = recent.setdefault(content, known.get(content, content))
-        self.frames[slots], layout.recent = rows.reshape(len(values), -1), recent
+        content, size, known = planes.tobytes(), layout.bytes // layout.count, layout.recent
+        layout.recent = recent = {}
+        frames = (content[start : start + size] for start in range(0, len(content), size))
+        rows = [recent.setdefault(frame, known.get(frame, frame)) for frame in frames]
+        self.frames[slots] = np.array(rows, object).reshape(-1, layout.count)
 
     def take(self, slots: np.ndarray, axis: int) -> np.ndarray:
         layout = self.layout

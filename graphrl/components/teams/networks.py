@@ -1,5 +1,6 @@
 """The networks of a team's agents."""
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,9 +10,10 @@ from graphrl import ops
 from graphrl.components.layers.base import Layer, as_layer, fold_leading
 from graphrl.components.layers.containers import Features, Sequential
 from graphrl.components.layers.dense import Dense
+from graphrl.components.layers.encoding import is_vector
 from graphrl.components.memories.records import in_order
 from graphrl.components.values.heads import ActionHead, QNetwork
-from graphrl.graph import Component, graph_fn
+from graphrl.graph import Component, building, graph_fn, space_of
 from graphrl.ops import Tensor
 from graphrl.spaces import Dict
 from graphrl.tree import Tree
@@ -41,10 +43,14 @@ def each_agent(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return fold_leading(function, x, x.ndim - 2)
 
 
+@functools.lru_cache(8)
+def _ids(batch: int, count: int) -> np.ndarray:
+    return np.tile(np.eye(count, dtype=np.float32), (batch, 1, 1))
+
+
 def with_ids(x: Tensor) -> Tensor:
     """[B, n, F] with each agent's one-hot index appended."""
-    batch, count, _ = x.shape
-    return ops.concat([x, ops.constant(np.eye(count, dtype=np.float32)) + ops.zeros((batch, 1, 1))])
+    return ops.concat([x, ops.constant(_ids(*x.shape[:2]))])
 
 
 class EachAgent(Layer, type=None):
@@ -112,7 +118,10 @@ class SharedNetwork(AgentNetworks, type=None):
         )
 
     def values(self, seen: Tensor) -> tuple[Tensor, Tensor]:
-        hidden = each_agent(self.network, with_ids(each_agent(self.image_layers, seen)))
+        if building():
+            self.encodes = bool(self.image_layers.layers) or not is_vector(space_of(seen[:, 0]))
+        features = each_agent(self.image_layers, seen) if self.encodes else seen
+        hidden = each_agent(self.network, with_ids(features))
         return each_agent(lambda x: self.head(x)[:, 0], hidden), hidden
 
 
