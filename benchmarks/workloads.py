@@ -46,7 +46,11 @@ class Workload:
         activation = "tanh" if self.algorithm in ON_POLICY else "relu"
         layers = [{"type": "lstm", "units": self.lstm_units}] * bool(self.lstm_units)
         layers += [{"type": "dense", "units": n, "activation": activation} for n in self.widths]
-        optimizer = {"learning_rate": self.learning_rate, "max_grad_norm": self.max_grad_norm}
+        optimizer = {
+            "type": "adam",
+            "learning_rate": self.learning_rate,
+            "max_grad_norm": self.max_grad_norm,
+        }
         options = {"N": self.team_size} if self.env.startswith("mpe/") else {}
         return self._own_fields() | {
             "type": self.algorithm,

@@ -55,5 +55,5 @@ if __name__ == "__main__":
     }
     for backend in graphrl.installed_backends():
         agent = graphrl.Agent.from_spec(spec, "Pendulum-v1", backend=backend)
-        graphrl.train(agent, steps=6000)
+        graphrl.train(agent, steps=5000)
         print(backend, graphrl.evaluate(agent, episodes=10).mean_return)  # Random play: -1,200.

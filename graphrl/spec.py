@@ -215,8 +215,19 @@ class Spec(BaseModel):
                 if normalise(value) not in choices:
                     raise SpecError(unknown("value", value, choices.values()), (key,))
                 value = choices[normalise(value)]
-            tidy[key] = _plain(value)
+            tidy[key] = _plain(_over_default(value, cls.model_fields[key].default))
         return tidy
+
+
+def _over_default(value: Any, default: Any) -> Any:
+    """An object that names no type changes the field's default; it does not replace that."""
+    if not isinstance(value, dict) or not isinstance(default, Spec) or default.type_name is None:
+        return value
+    given = {str(key).lower() for key in value}
+    if "type" in given or type(default).default_type is None:
+        return value
+    kept = {k: x for k, x in default.clone().fields().items() if k not in given}
+    return {"type": default.type_name} | kept | value
 
 
 def _plain_or_none(value: Any) -> Any:

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -19,6 +20,7 @@ settings.load_profile("seeded")
 
 
 def pytest_sessionstart():
+    gc.set_threshold(50_000, 50, 100)  # TensorFlow's graphs make each collection slow.
     if os.environ.get("CI") and tuple(installed_backends()) != BACKENDS:
         raise pytest.UsageError(f"CI needs all backends, but has only {installed_backends()}")
 
@@ -28,3 +30,9 @@ def backend(request):
     if request.param not in installed_backends():
         pytest.skip(f"{request.param} is not installed")
     return request.param
+
+
+@pytest.fixture(autouse=True)
+def _no_ray_in_this_process(monkeypatch):
+    """Ray is started only inside a network namespace; see distributed/test_ray.py."""
+    monkeypatch.delattr("graphrl.distributed.sampling.connected")

@@ -18,9 +18,12 @@ def test_a_shipped_spec_trains(name):
         spec["memory"]["capacity"] = 3000
     if spec.get("demonstrations"):
         spec["demonstrations"]["pretrain_updates"] = 2
+    if spec["type"] == "ppo":
+        spec["sequence_steps"] = 1
     agent = graphrl.Agent.from_spec(spec, backend="numpy")
     before = agent.get_weights()
-    assert graphrl.train(agent, steps=34, num_envs=1).updates
+    updates = graphrl.train(agent, steps=32, num_envs=1).updates
+    assert updates == (8 if spec["type"] == "ppo" else 1) + 2 * bool(spec.get("demonstrations"))
     assert any(
         (x != before[path]).any() for path, x in agent.get_weights().items() if "kernel" in path
     )

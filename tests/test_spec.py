@@ -181,3 +181,14 @@ def test_a_users_tuple_and_enum_fields_round_trip():
     assert (again.scale, again.side) == ((1.5, 2.5), Side.LEFT)
     with pytest.raises(SpecError, match="side: should be 'left'"):
         Shaped(side="up")
+
+
+def test_an_object_without_a_type_changes_the_agents_default():
+    impala = Algorithm.from_spec({"type": "impala", "advantages": {"Decay": 0.9}})
+    assert (impala.advantages.type_name, impala.advantages.decay) == ("vtrace", 0.9)
+    ppo = Algorithm.from_spec({"type": "ppo", "optimizer": {"max_grad_norm": 1}})
+    assert (ppo.optimizer.learning_rate.value, ppo.optimizer.max_grad_norm) == (3e-4, 1)
+    assert (
+        Algorithm.from_spec({"type": "ppo", "optimizer": {"type": "adam"}}).optimizer.max_grad_norm
+        is None
+    )

@@ -115,7 +115,7 @@ class Agent:
     @property
     def uses_masks(self) -> bool:
         """Whether this agent has been given action masks."""
-        return self.had_masks or self.learner.ring.mask is not None
+        return self.had_masks or self.codec.has_masks()
 
     def to_spec(self) -> dict[str, Any]:
         """The spec as JSON data, with defaults filled in."""

@@ -108,6 +108,10 @@ class Algorithm(Component, type=None):
         """
         values, signals = self.update_with_values(batch)
         if building():
+            if batch.weight is not None and signals.ndim != 2:
+                raise BuildError(
+                    f"the errors that loss returns must be [B, any], not {signals.ndim}-dimensional"
+                )
             self.metric_names = [name for name, x in values.items() if not x.ndim]
         metrics = ops.stack([values[name] for name in self.metric_names])
         return metrics, None if batch.weight is None else signals

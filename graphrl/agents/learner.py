@@ -54,6 +54,9 @@ class Learner:
     def check_environments(self, count: int) -> None:
         """Refuse to train on so many environments, if that cannot work."""
 
+    def make_room(self, steps: int) -> None:
+        """See that so many more steps can be stored without losing any that must be kept."""
+
     def after_loading_policy(self) -> None:
         """Go on from weights and clocks alone, with nothing in the memory."""
 

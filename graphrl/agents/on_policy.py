@@ -16,6 +16,7 @@ from graphrl.components.policies.advantages import Trajectories
 from graphrl.components.policies.networks import ActorCritic, Policy
 from graphrl.components.schedules import NonNegativeSchedule
 from graphrl.components.values.base import Metrics
+from graphrl.errors import BuildError
 from graphrl.graph import Builder, Component, EntryPoint, graph_fn, with_episode_state
 from graphrl.graph.episodes import States
 from graphrl.ops import Tensor
@@ -139,3 +140,5 @@ class OnPolicy(Algorithm, type=None):
         builder.add("estimate", EntryPoint(self.estimate, (steps, number), "collect"))
         assessment = Assessment(number, number, number, number)
         super().build_learning(builder, batch._replace(assessment=assessment))
+        if self.passes().target_kl is not None and "approx_kl" not in self.metric_names:
+            raise BuildError('a KL stop needs "approx_kl" among the metrics of policy_loss')

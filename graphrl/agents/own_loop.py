@@ -103,6 +103,7 @@ class OwnLoop:
             step = step._replace(following=codec.with_state(step.following, [states[1]]))
         if self._must_act and True not in self._acted:
             actor.act()  # Statistics and states move on the way through the network.
+        self.agent.learner.make_room(1)
         actor.follow(actions, step)
         self._latest, self._acted, self._chosen = step.following, {}, None
         if step.ended:

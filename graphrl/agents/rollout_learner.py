@@ -44,11 +44,17 @@ class RolloutLearner(Learner):
         if count > self.algorithm.rollout_steps:
             raise SpecError(f"must hold a step of all {count} environments", ("rollout_steps",))
 
+    def make_room(self, steps: int) -> None:
+        ring = self.ring
+        while ring.added + steps - self.used > ring.capacity:
+            space = self.algorithm.stored_space
+            check_room("the steps since the last update", 2 * ring.capacity, space, ring.branches)
+            ring.grow()
+
     def update_if_due(self) -> bool:
         ring, length = self.ring, self.algorithm.rollout_steps
         if ring.added - self.used < length:
             return False
-        self.used = max(self.used, ring.added - ring.size)
         while ring.added - self.used >= length:
             self._learn(self.used, self.used + length)
             self.used += length
@@ -58,7 +64,7 @@ class RolloutLearner(Learner):
         """Learn `count` times from the new steps or, if there are none, from the latest again."""
         self.check_not_empty()
         end = self.ring.added
-        start = end - min(end - self.used or end, self.algorithm.rollout_steps)
+        start = self.used if self.used < end else max(0, end - self.algorithm.rollout_steps)
         for _ in range(count):
             self._learn(start, end)
         self.used = end
@@ -143,11 +149,14 @@ class RolloutLearner(Learner):
         )
 
     def get_state(self) -> dict[str, Any]:
-        return super().get_state() | {"used": self.used, "rollouts": self.ring.get_state()}
+        own = {"used": self.used, "capacity": self.ring.capacity, "rollouts": self.ring.get_state()}
+        return super().get_state() | own
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.used = state["used"]
+        while self.ring.capacity < state["capacity"]:
+            self.ring.grow()
         self.ring.set_state(state["rollouts"])
 
 

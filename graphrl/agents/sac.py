@@ -75,7 +75,7 @@ class SAC(OffPolicy):
         layers = default_network(space, _HIDDEN) if self.network is None else self.network
         self.policy = Policy.of(layers, branches, self.distribution)
         self.log_temperature = Temperature(initial=self.temperature)
-        self.critic_optimizer = self.critic_optimizer or self.optimizer.clone()
+        self.critic_optimizer = (self.critic_optimizer or self.optimizer).clone()
         self.temperature_optimizer = self.optimizer.clone()
         last: list[Any] = list(itertools.takewhile(lambda x: type(x) is Dense, reversed(layers)))[
             ::-1

@@ -102,7 +102,11 @@ def train(options: Namespace) -> None:
             progress=True,
         )
     except (KeyboardInterrupt, SystemExit):
-        print(f"To go on: graphrl train --resume {shlex.quote(str(folder))}", file=sys.stderr)
+        imports = [word for module in options.modules for word in ("--import", module)]
+        print(
+            f"To go on: graphrl train --resume {shlex.join([str(folder), *imports])}",
+            file=sys.stderr,
+        )
         raise
     work = f"{result.steps:,} steps and {result.updates:,} updates in {result.seconds:.1f} s"
     print(f"Trained on {run.env} with {agent.backend}: {work}")

@@ -34,6 +34,8 @@ class ApeX(Sampling):
         self.per_draw = min(max(1, per_fragment), self.learner.updates_per_call)
         self.owed = 0
         """Updates that are due."""
+        self.least = max(1, min(algorithm.warmup_steps, self.room))
+        """After a loss, updates wait until the shards hold so many steps again."""
         self.sizes = np.zeros(self.count)
         self.settlements: list[list[Settlement]] = [[] for _ in range(self.count)]
         self.adding: deque[Call] = deque()
@@ -76,7 +78,7 @@ class ApeX(Sampling):
     def update_if_due(self) -> bool:
         learner, earlier = self.learner, self.learner.updates
         self.owed += learner.take_due()
-        while self.owed >= self.per_draw and self.sizes.any():
+        while self.owed >= self.per_draw and self.sizes.sum() >= self.least:
             while len(self.drawing) < _DRAWS_AHEAD:
                 number = int(learner.rng.choice(self.count, p=self.sizes / self.sizes.sum()))
                 arguments = self._settled(number), self.per_draw, self.agent.steps
@@ -91,20 +93,27 @@ class ApeX(Sampling):
                     self.settlements[call.number].append((slots, priorities(signals, real), added))
         return learner.updates > earlier
 
-    def keep(self) -> None:
+    def gather(self) -> None:
         if not self.started:
             return
         learner, shards = self.learner, self.shards
+        calls = [shards.call(n, "settle", self._settled(n)) for n in range(self.count)]
+        held = [shards.result(call) or (0, 0) for call in calls]
+        earlier = learner.ring.size - learner.ring.permanent
+        if any(map(shards.is_lost, calls)) and sum(end - start for start, end in held) < earlier:
+            return  # What was gathered the last time is more.
         learner.allocate()
         self.agent.reset(explore=True)  # An own loop's episode lay in the old memory.
         own = Store(learner)
         own.add_demonstrations(self.demonstrations)
-        for number in range(self.count):
-            held = shards.result(shards.call(number, "settle", self._settled(number)))
-            for span in own.spans(*held or (0, 0)):
+        for number, (start, end) in enumerate(held):
+            for span in own.spans(start, end):
                 if (fragment := shards.result(shards.call(number, "fragment", *span))) is None:
                     break
                 own.add(number, fragment)
-        if self.owed and learner.ring.size:  # Fewer than a draw's worth.
-            learner.update(self.owed)
+
+    def keep(self) -> None:
+        self.gather()
+        if self.owed and self.learner.ring.size >= self.least:  # Fewer than a draw's worth.
+            self.learner.update(self.owed)
             self.owed = 0

@@ -42,6 +42,7 @@ class Report(NamedTuple):
     steps: int
     episodes: list[Finished]
     statistics: Weights
+    masks_come_in_info: bool
 
 
 class Sampler:
@@ -89,9 +90,15 @@ class Sampler:
             acting = [e for name, e in agent.graph.entry_points.items() if name != "estimate"]
             written = [v for entry in acting if entry.mode == "collect" for v in entry.writes]
             self.statistics = agent.executor.get(written)
-        report = Report(len(slots), self.ended.copy(), self.statistics)
+        report = Report(
+            len(slots), self.ended.copy(), self.statistics, agent.codec.masks_come_in_info
+        )
         self.ended.clear()
         return report, fragment
+
+    def close(self) -> None:
+        """Close the environments."""
+        self.stack.close()
 
     def _priorities(self, slots: np.ndarray) -> np.ndarray | None:
         """The errors of new steps under this sampler's weights (Horgan et al. 2018)."""

@@ -43,7 +43,7 @@ class Sampling:
         count, self.started = self.settings.samplers, True
         self.stack.enter_context(connected(self.settings.address, count + other_processes))
         self.samplers = Pool("sampler", Sampler, count, lambda number: [self._job(number)])
-        self.stack.callback(self.samplers.close)
+        self.stack.callback(self.samplers.close, "close")
 
     def close(self) -> None:
         """End all processes."""
@@ -90,6 +90,7 @@ class Sampling:
             return
         agent = self.agent
         agent.executor.host.steps += report.steps
+        agent.codec.masks_come_in_info |= report.masks_come_in_info
         if report.statistics:
             agent.set_weights(report.statistics)
             self._weights = None, None
@@ -113,8 +114,12 @@ class Sampling:
         """Run the updates that the steps so far call for, and say whether there were any."""
         return bool(self.agent.learner.update_if_due())
 
+    def gather(self) -> None:
+        """Bring the steps that other processes hold into the agent."""
+
     def keep(self) -> None:
         """Bring all that a checkpoint needs into the agent."""
+        self.gather()
 
 
 class LaggingRollouts(Sampling):
@@ -127,8 +132,9 @@ class LaggingRollouts(Sampling):
         self.inbox = Inbox(agent.learner.ring)
 
     def store(self, call: Call, steps: int) -> bool:
-        fragment = self.samplers.result(call._replace(result=call.cargo))
+        fragment = self.samplers.cargo(call)
         if fragment is not None:
+            self.agent.learner.make_room(steps)
             self.inbox.add(call.number, fragment)
         return fragment is not None
 

@@ -12,6 +12,7 @@ from unittest import mock
 
 from graphrl.errors import GraphRLError, import_extra
 
+_GRACE_SECONDS = 5
 MAX_FAILURES = 3
 FORGIVING_CALLS = 20
 """A process's failures are forgotten after so many calls in a row have gone well."""
@@ -99,16 +100,23 @@ class Pool:
 
     def result(self, call: Call) -> Any:
         """What a call returned; None if it failed, and then its process has been replaced."""
-        exceptions, number = self._ray.exceptions, call.number
-        try:
-            value = self._ray.get(call.result)
-        except exceptions.RayError as error:
-            if call.process is self._processes[number]:
-                own = error.cause if isinstance(error, exceptions.RayTaskError) else None
-                self._replace(number, own, error)
-            return None
-        self._successes[number] += 1
+        value = self._fetch(call, call.result)
+        self._successes[call.number] += value is not None
         return value
+
+    def cargo(self, call: Call) -> Any:
+        """The same for its second result."""
+        return self._fetch(call, call.cargo)
+
+    def _fetch(self, call: Call, handle: Any) -> Any:
+        exceptions = self._ray.exceptions
+        try:
+            return self._ray.get(handle)
+        except exceptions.RayError as error:
+            if not self.is_lost(call):
+                own = error.cause if isinstance(error, exceptions.RayTaskError) else None
+                self._replace(call.number, own, error)
+            return None
 
     def is_lost(self, call: Call) -> bool:
         """Whether the process that took this call has been replaced."""
@@ -124,7 +132,10 @@ class Pool:
         self._ray.kill(self._processes[number])
         self._processes[number] = self._kind.remote(*self._arguments(number))
 
-    def close(self) -> None:
-        """End the processes."""
+    def close(self, last_method: str | None = None) -> None:
+        """End the processes, after a few seconds for a last call."""
+        if last_method is not None:
+            calls = [getattr(process, last_method).remote() for process in self._processes]
+            self._ray.wait(calls, num_returns=len(calls), timeout=_GRACE_SECONDS)
         for process in self._processes:
             self._ray.kill(process)

@@ -19,15 +19,12 @@ if TYPE_CHECKING:
 
 Mean = Callable[[Tensor], Tensor]
 
-PATIENCE_SECONDS = 300
-"""How long a replica waits for the others, in case one of them has failed."""
-
 
 def means_in_memory(count: int) -> list[Mean]:
     """For each of so many threads, a function that waits for all their values and averages them."""
     values, barrier = (
         list[Tensor]([None] * count),
-        threading.Barrier(count, timeout=PATIENCE_SECONDS),
+        threading.Barrier(count),
     )
 
     def mean(number: int, x: Tensor) -> Tensor:
@@ -54,11 +51,26 @@ class ThreadedReplicas:
         others = (Frame(backend.primitives, {}, frame.mode, frame.host) for backend in backends[1:])
         self.frames = [frame, *others]
         for number, each in enumerate(self.frames):
-            each.replica = Replica(number, len(backends), means[number])
+            each.replica = Replica(
+                number, len(backends), functools.partial(self._meet, means[number])
+            )
         pairs = zip(backends, self.frames, strict=True)
         self.functions = [backend.bind_eagerly(entry, each) for backend, each in pairs]
         self.in_step: Values = {}
-        self.pool = ThreadPoolExecutor(len(backends))
+        self.pool, self.gate = ThreadPoolExecutor(len(backends)), threading.Barrier(len(backends))
+
+    def _meet(self, mean: Mean, x: Tensor) -> Tensor:
+        self.gate.wait()  # If one has failed, the others stop here and do not wait for it.
+        return mean(x)
+
+    def _run(self, function: Callable[..., Tree], arguments: Tree) -> Tree:
+        try:
+            return function(*arguments)
+        except threading.BrokenBarrierError:
+            return None
+        except BaseException:
+            self.gate.abort()
+            raise
 
     def _current(self) -> Values:
         first = self.frames[0]
@@ -72,7 +84,7 @@ class ThreadedReplicas:
                 array = self.backends[0].to_host(value)
                 frame.write(variable, backend.primitives["constant"](array))
         self.in_step = {}
-        parts = tree.unstack(arguments)
-        outputs = list(self.pool.map(lambda call, part: call(*part), self.functions, parts))
+        self.gate.reset()
+        outputs = list(self.pool.map(self._run, self.functions, tree.unstack(arguments)))
         self.in_step = self._current()
         return tree.stack(outputs)

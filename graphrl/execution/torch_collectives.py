@@ -1,12 +1,11 @@
 """Averaging over replicas with `torch.distributed`."""
 
 import functools
-from datetime import timedelta
 from typing import Any
 
 from torch import distributed
 
-from graphrl.execution.replicas import PATIENCE_SECONDS, Mean
+from graphrl.execution.replicas import Mean
 from graphrl.ops import Tensor
 
 
@@ -19,7 +18,6 @@ def gloo_means(count: int) -> list[Mean]:
         options = distributed.ProcessGroupGloo._Options()
         # By default gloo would listen on the machine's outward address.
         options._devices = [distributed.ProcessGroupGloo.create_device(hostname="127.0.0.1")]
-        options._timeout = timedelta(seconds=PATIENCE_SECONDS)
         return distributed.ProcessGroupGloo(store, rank, count, options)
 
     def mean(rank: int, x: Tensor) -> Tensor:

@@ -172,7 +172,10 @@ class Builder:
         return spaces.tree_space(tree.map_leaves(lambda x: self._ranked(x).space, argument))
 
     def _locate(self, error: Exception, component: Component, node: str, met: str) -> BuildError:
-        lines = [f"{node} ({type(component).__name__}) cannot take {met or 'its input'}: {error}"]
+        problem = f"cannot take {met or 'its input'}: {error}"
+        if isinstance(error, NotImplementedError) and not error.args:
+            problem = f"needs a method {traceback.extract_tb(error.__traceback__)[-1].name}"
+        lines = [f"{node} ({type(component).__name__}) {problem}"]
         if (first := self._first_spaces[component]) != met and component.variables():
             lines.append(f"  It was first called with {first}.")
         frames = [*traceback.extract_stack(), *traceback.extract_tb(error.__traceback__)]

@@ -32,6 +32,7 @@ class Collector(Protocol):
 class _Local:
     def __init__(self, agent: Agent, envs: Environments, ended: Callable[[Finished], None]) -> None:
         saved = agent.episodes
+        agent.learner.make_room(envs.count)
         if saved is not None and envs.set_state(saved["environments"]):
             actor, counts = Actor(agent, "collect", saved["actor"]), saved["worker"]
         else:
@@ -62,4 +63,9 @@ def collecting(
     if isinstance(algorithm, OnPolicy):
         kind = LaggingRollouts if algorithm.advantages.corrects_for_lag else SynchronousRollouts
     with contextlib.closing(kind(agent, env, envs.count, on_episode_end)) as sampling:
-        yield sampling
+        try:
+            yield sampling
+        except BaseException:
+            with contextlib.suppress(Exception):  # The error that ended the run matters more.
+                sampling.gather()
+            raise

@@ -60,9 +60,8 @@ def export(
     def policy(given: dict[str, Tensor]) -> dict[str, Tensor]:
         values = (given[name] for name in inputs)
         seen, before = tree.unflatten(observation, values), tree.unflatten(states, values)
-        indices, after = act(
-            before, seen, given[MASK_KEY] if MASK_KEY in given else ops.constant(legal)
-        )
+        real = ops.constant(legal)
+        indices, after = act(before, seen, given[MASK_KEY] & real if MASK_KEY in given else real)
         members = branches.members(indices)
         outputs = _named("action", ops.stack(members, 1) if algorithm.for_teams else members)
         return outputs | _named("next_state", [after[key] for key in states])

@@ -51,6 +51,12 @@ def _scaling(leaf: Box) -> np.ndarray:
     return np.reshape([(low + high) / 2, half, least, most], (4, -1))
 
 
+def _in_dtype(batch: np.ndarray, leaf: Any) -> np.ndarray:
+    batch = batch.astype(leaf.dtype)
+    # No float32 need lie between bounds that are equal.
+    return batch.clip(leaf.low, leaf.high) if leaf.dtype == np.float64 else batch
+
+
 class Branches:
     """An action space as a row with a column for each element of each leaf.
 
@@ -126,9 +132,7 @@ class Branches:
 
     def decode_batch(self, rows: np.ndarray) -> Tree:
         """Members of the space, batched as a vector environment takes them."""
-        return tree.map_leaves(
-            lambda x, leaf: x.astype(leaf.dtype), self.members(rows), self._spaces
-        )
+        return tree.map_leaves(_in_dtype, self.members(rows), self._spaces)
 
     def decode(self, rows: np.ndarray) -> list[Any]:
         """A member of the space for each row."""

@@ -82,6 +82,10 @@ class Codec:
             return Seen(encoded, np.array(legal))
         return Seen(encoded, self.legal(None, len(infos)) if branches.padded else None)
 
+    def has_masks(self) -> bool:
+        """Whether the environment is known to give action masks."""
+        return self.masks_come_in_info or self._mask_reader is not None
+
     def encode_step(self, results: Sequence[tuple[Any, ...]]) -> Step:
         """Encode what `env.step` returned in each of several environments."""
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)

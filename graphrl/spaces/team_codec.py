@@ -122,6 +122,9 @@ class TeamCodec(Codec):
                 raise DataError(f"the observation names none of the agents {self.agents}")
         return Seen({"agents": seen, "alive": alive}, None if mask.all() else mask)
 
+    def has_masks(self) -> bool:
+        return self.masks_come_in_info or any(map(Codec.has_masks, self.members.values()))
+
     def with_state(self, seen: Seen, states: list[Any]) -> Seen:
         """`seen` with these global states. Acting needs none, so there they may be None."""
         if (read := self._read_state) is None:

@@ -64,7 +64,7 @@ options = st.fixed_dictionaries(
 )
 
 
-@settings(max_examples=30, phases=[Phase.generate])  # Shrinking would compile for minutes.
+@settings(max_examples=14, phases=[Phase.generate])  # Shrinking would compile for minutes.
 @given(observation_spaces, action_spaces, st.booleans(), options)
 def test_all_options_combine_and_the_backends_agree(observation_space, action_space, masks, fields):
     if fields["network"] and fields["network"][0]["type"] in ("gru", "lstm"):

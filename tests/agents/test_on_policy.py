@@ -278,3 +278,32 @@ def test_mistakes_name_their_cause():
         agent.update()
     with pytest.raises(DataError, match="built for the action space"):
         graphrl.train(make_agent((Discrete(2), Box(0, 1)), type="ppo"), Chain(max, Box(0, 2)), 1)
+
+
+@pytest.mark.parametrize("learn", ["update", "update_if_due"])
+def test_steps_that_wait_long_for_an_update_are_all_learned_from(learn, tmp_path):
+    space = Dict(count=floats(), image=Box(0, 255, (20, 20), np.uint8))
+    fields = {
+        "discount": 1,
+        "optimizer": FROZEN,
+        "network": [{"type": "gru", "units": 2}],
+        "sequence_steps": 1,
+    }
+    agent = make_agent((space, Discrete(2)), type="a2c", rollout_steps=3, **fields)
+    agent.set_weights({"online/value_output/kernel": [[0], [0]]})
+    seen = [{"count": t, "image": np.full((20, 20), t, np.uint8)} for t in range(40)]
+    for t in range(39):
+        agent.observe(seen[t], 0, 1, seen[t + 1], False, False)
+        if t < 9:
+            agent.update_if_due()
+    agent.save(tmp_path)
+    agent, found = graphrl.Agent.load(tmp_path, "numpy"), []
+
+    def note(batch):
+        counts, images = batch.observation.observations.values()
+        assert (images[..., 0, 0] == counts).all()
+        found.extend(zip(counts.ravel(), batch.assessment.value_target, strict=True))
+
+    with agent.learner.watched(note, None):
+        getattr(agent, learn)()
+    assert sorted(found) == [(t, 39 - t if learn == "update" else 3 - t % 3) for t in range(9, 39)]

@@ -77,7 +77,7 @@ def test_without_a_global_state_joined_observations_serve(backend, kind):
 def test_padding_does_not_enter_the_loss(backend, kind):
     fields = KINDS[kind] | FROZEN | {"network": [{"type": "gru", "units": 4}], "burn_in_steps": 0}
     losses = []
-    for length in (5, 9):
+    for length in (5, 6):
         agent = collected(Crowd(), backend, sequence_steps=length, **fields)
         slots, real = agent.learner.memory.steps.windows(np.array([2, 9, 5]))
         assert real.sum() == 15

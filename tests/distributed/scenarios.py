@@ -185,6 +185,14 @@ def other_memories():
 
 
 def failing_environments():
+    class Failing(graphrl.Callback):
+        def on_log(self, session, metrics):
+            raise KeyError
+
+    agent = make_agent(Crowd(), type="vdn", execution={"samplers": 1}, warmup_steps=9999)
+    with pytest.raises(KeyError):
+        graphrl.train(agent, Crowd(), 5000, callbacks=[Failing()])
+    assert (agent.learner.ring.size, agent.steps, agent.uses_masks) == (1024, 1024, True)
     agent = make_agent(Echo(), execution={"samplers": 1})
     with pytest.raises(ZeroDivisionError, match="its own words"):
         graphrl.train(agent, Echo(fails_with=ZeroDivisionError("its own words")), 1000)

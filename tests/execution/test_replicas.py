@@ -59,3 +59,17 @@ def test_each_replica_gets_its_part_of_the_batch():
 def test_a_batch_that_does_not_split_is_refused():
     with pytest.raises(SpecError, match="batch_size: must split evenly over 3 replicas"):
         make_agent("CartPole-v1", execution={"replicas": 3})
+
+
+@pytest.mark.parametrize("name", ["numpy", "torch"])
+def test_a_replica_that_fails_ends_the_update_with_its_error(name, monkeypatch):
+    agent = trained("qrdqn", name, 2)
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            agent.learner._update,
+            "functions",
+            [agent.learner._update.functions[0], lambda _: 1 / 0],
+        )
+        with pytest.raises(ZeroDivisionError):
+            agent.update()
+    assert np.isfinite(agent.update()["loss"])

@@ -9,7 +9,6 @@ from gymnasium.wrappers import TransformObservation
 
 import graphrl
 from graphrl.spaces import Discrete
-from graphrl.spec_files import shipped_specs
 from tests.helpers import Counter, assert_same_weights, dense, make_agent, stored
 
 MODES = [(mode, wrapped) for mode in AutoresetMode for wrapped in (False, True)]
@@ -158,17 +157,6 @@ def test_an_endless_episode_does_not_hang_evaluation(monkeypatch):
     monkeypatch.setattr(graphrl.runs.evaluation, "MAX_EPISODE_STEPS", 50)
     with pytest.raises(graphrl.DataError, match="time limit"):
         graphrl.evaluate(make_agent(Counter(-1)), Counter(-1))
-
-
-@pytest.mark.parametrize("name", shipped_specs())
-def test_every_shipped_spec_trains(name):
-    spec = graphrl.Algorithm.from_spec(name).to_spec()
-    spec |= {"warmup_steps": 16, "update_every_steps": 16, "updates_per_round": 1, "batch_size": 4}
-    spec["memory"]["capacity"] = 5000
-    if spec.get("demonstrations"):
-        spec["demonstrations"]["pretrain_updates"] = 0
-    agent = graphrl.Agent.from_spec(spec, backend="numpy")
-    assert graphrl.train(agent, steps=48).updates == 2
 
 
 def test_cartpole_is_learned(backend):

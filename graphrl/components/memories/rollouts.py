@@ -1,11 +1,12 @@
 """The steps that a policy took since it last learned."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
-from graphrl import spaces
-from graphrl.components.memories.frames import Slots
+from graphrl import spaces, tree
+from graphrl.components.memories.frames import FrameColumn, Slots
 from graphrl.components.memories.transitions import Transitions
 from graphrl.spaces import AnySpace, Branches
 
@@ -40,6 +41,26 @@ class Rollouts(Transitions):
         super().link(number, slot, earlier)
         past = 0 if earlier is None else self.discount * self.running_return.item(earlier)
         self.running_return[slot], self.log_prob[slot] = self.reward.item(slot) + past, np.nan
+
+    def grow(self) -> None:
+        """Double the capacity. In columns that are repeated, each step is also at its new slot."""
+        old = np.arange(self.capacity)
+        gaps, self.capacity = (self.successor - old) % self.capacity, 2 * self.capacity
+        self.map_columns(lambda column: np.concatenate([column, column]))
+        self.successor[:] = (np.arange(self.capacity) + np.tile(gaps, 2)) % self.capacity
+
+    def map_columns(self, function: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Replace each array that has a row for each slot."""
+
+        def mapped(column: Any) -> Any:
+            if not isinstance(column, FrameColumn):
+                return function(column)
+            column.frames = function(column.frames)
+            return column
+
+        names = [name for name in self.columns() if not name.startswith("state/")]
+        for name in (*names, "states", "observation", "next_observation"):
+            setattr(self, name, tree.map_leaves(mapped, getattr(self, name)))
 
     def record_states(self, slots: Slots, states: Mapping[str, np.ndarray]) -> None:
         """Keep the states of the steps just added. A missing one is zero."""

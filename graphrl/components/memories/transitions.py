@@ -38,7 +38,6 @@ class Transitions:
         self.capacity, self.branches = capacity, branches
         self.size = self.permanent = self.added = 0
         self.observation, self.next_observation = observation_columns(space, capacity)
-        self._observation_columns = tree.leaves((self.observation, self.next_observation))
         self.action = np.zeros((capacity, branches.width), branches.dtype)
         self.reward = np.zeros(capacity, np.float32)
         self.terminated = np.zeros(capacity, bool)
@@ -110,8 +109,9 @@ class Transitions:
             self.observation[slots] = seen.observation
             self.next_observation[slots] = following.observation
         else:
+            columns = tree.leaves((self.observation, self.next_observation))
             given = tree.leaves((seen.observation, following.observation))
-            for column, values in zip(self._observation_columns, given, strict=True):
+            for column, values in zip(columns, given, strict=True):
                 column[slots] = values
         self.action[slots], self.reward[slots], self.terminated[slots] = action, reward, terminated
         if self.mask is not None or seen.mask is not None or following.mask is not None:
