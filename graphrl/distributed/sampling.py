@@ -107,6 +107,8 @@ class Sampling:
             self.start()
             for number in range(self.settings.samplers):
                 self.launch(number, self.fragment_steps)
+            # Else the quickest to start would have the beginning of the run to itself.
+            self.samplers.first_done(self.running, len(self.running))
         self.receive(call := self.samplers.first_done(self.running))
         self.launch(call.number, self.fragment_steps)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import signal
 import sys
@@ -77,9 +78,19 @@ class Pool:
     def __init__(self, name: str, kind: type, count: int, arguments: Callable[[int], Any]) -> None:
         self.name, self._arguments, self._ray = name, arguments, import_extra("ray", "ray")
         # Without a claim on CPUs, more processes than cores do not wait for ever.
-        self._kind = self._ray.remote(num_cpus=0, scheduling_strategy="SPREAD")(kind)
-        self._processes = [self._kind.remote(*arguments(number)) for number in range(count)]
+        self._kind = self._ray.remote(num_cpus=0)(kind)
+        self._processes = list(map(self._start, range(count)))
         self._failures, self._successes = [0] * count, [0] * count
+
+    def _start(self, number: int) -> Any:
+        """A new process. They go round the living nodes, in proportion to their CPUs."""
+        nodes = [node for node in self._ray.nodes() if node["Alive"]]
+        cpus = {node["NodeID"]: math.ceil(node["Resources"].get("CPU", 0)) for node in nodes}
+        places = sorted((i / count, node) for node, count in cpus.items() for i in range(count))
+        node = places[number % len(places)][1] if places else nodes[0]["NodeID"]
+        strategies = import_extra("ray.util.scheduling_strategies", "ray")
+        near = strategies.NodeAffinitySchedulingStrategy(node, soft=True)
+        return self._kind.options(scheduling_strategy=near).remote(*self._arguments(number))
 
     def share(self, value: Any) -> Any:
         """A handle to pass to many calls in place of a large value."""
@@ -93,10 +104,11 @@ class Pool:
             return Call(number, process, *remote.options(num_returns=2).remote(*arguments))
         return Call(number, process, remote.remote(*arguments))
 
-    def first_done(self, calls: Sequence[Call]) -> Call:
-        """Wait for any of the calls. Of several that are done, it is the earliest in the list."""
-        (ready,), _ = self._ray.wait([call.result for call in calls], fetch_local=False)
-        return next(call for call in calls if call.result is ready)
+    def first_done(self, calls: Sequence[Call], count: int = 1) -> Call:
+        """Wait for so many of the calls. Of those that are done, it is the earliest in the list."""
+        results = [call.result for call in calls]
+        ready, _ = self._ray.wait(results, num_returns=count, fetch_local=False)
+        return calls[results.index(ready[0])]
 
     def result(self, call: Call) -> Any:
         """What a call returned; None if it failed, and then its process has been replaced."""
@@ -113,6 +125,9 @@ class Pool:
         try:
             return self._ray.get(handle)
         except exceptions.RayError as error:
+            if call.cargo is not None:
+                with contextlib.suppress(exceptions.RayError):  # Else Ray prints it as unhandled.
+                    self._ray.get(call.cargo)
             if not self.is_lost(call):
                 own = error.cause if isinstance(error, exceptions.RayTaskError) else None
                 self._replace(call.number, own, error)
@@ -130,7 +145,7 @@ class Pool:
         cause = "died" if own is None else f"raised {own!r}"
         print(f"graphrl: {self.name} {number} {cause}, and is replaced", file=sys.stderr)
         self._ray.kill(self._processes[number])
-        self._processes[number] = self._kind.remote(*self._arguments(number))
+        self._processes[number] = self._start(number)
 
     def close(self, last_method: str | None = None) -> None:
         """End the processes, after a few seconds for a last call."""

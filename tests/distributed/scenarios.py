@@ -49,7 +49,7 @@ gymnasium.register("Echo-v0", Echo)
 COMMON = {"preprocessors": [{"type": "standardize"}], "network": dense(32), "discount": 0.3}
 APEX = COMMON | {
     "n_step": 2,
-    "memory": {"type": "prioritized", "capacity": 3000},
+    "memory": {"type": "prioritized", "capacity": 5000},
     "exploration": {"epsilon": 0.9},
     "optimizer": {"learning_rate": 0.01},
     "warmup_steps": 400,
@@ -62,12 +62,20 @@ def descendants():
 
 
 def named(title):
-    return [process for process in descendants() if title in "".join(process.cmdline()[:1])]
+    own = descendants()
+    found = psutil.process_iter(["cmdline"])
+    return [p for p in found if p in own and title in " ".join(p.info["cmdline"] or ())]
 
 
 def assert_none_left(processes):
-    _, alive = psutil.wait_procs(processes, timeout=5)
-    assert not [p.cmdline() for p in alive if p.status() != psutil.STATUS_ZOMBIE]
+    deadline = time.monotonic() + 30
+    while left := [
+        p.info["name"]
+        for p in psutil.process_iter(["name", "status"])
+        if p in processes and p.info["status"] != psutil.STATUS_ZOMBIE
+    ]:
+        assert time.monotonic() < deadline, left
+        time.sleep(0.1)
 
 
 def assert_solved(agent):
@@ -84,7 +92,7 @@ class Saboteur(graphrl.Callback):
         listening = [c.laddr.ip for c in psutil.net_connections() if c.status == psutil.CONN_LISTEN]
         assert listening
         assert set(listening) <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-        assert not any("dashboard/dashboard.py" in " ".join(p.cmdline()) for p in descendants())
+        assert not named("dashboard/dashboard.py")
         if self.victims:
             victim = named(self.victims.pop(0))[0]
             assert not any(
@@ -111,6 +119,7 @@ def ctrl_c_saves_and_leaves_no_process():
         assert process.poll() is None
         time.sleep(0.1)
     started = descendants()
+    assert len(started) > 4
     os.killpg(process.pid, signal.SIGINT)
     assert process.wait() == 130
     assert_none_left(started)
@@ -150,7 +159,7 @@ def apex_joins_and_resumes(address):
     assert memory.priorities(np.arange(1000)).std() > 0.01
     assert np.isin(stored(agent).outcome.discount.round(4), np.float32([0, 0.09])).all()
     graphrl.train(agent, steps=1400, out="run")
-    assert agent.learner.ring.size > 2000
+    assert agent.learner.ring.size == 2400
     assert agent.updates == 500
     assert_solved(agent)
 

@@ -36,9 +36,9 @@ class FrameColumn:
             return
         layout = self.layout
         planes = np.moveaxis(values, -1, 1) if layout.last_axis else values
-        content, size, known = planes.tobytes(), layout.bytes // layout.count, layout.recent
-        layout.recent = recent = {}
-        frames = (content[start : start + size] for start in range(0, len(content), size))
+        known, recent = layout.recent, dict[bytes, bytes]()
+        frames = map(np.ndarray.tobytes, planes.reshape(len(values) * layout.count, -1))
+        layout.recent = recent
         rows = [recent.setdefault(frame, known.get(frame, frame)) for frame in frames]
         self.frames[slots] = np.array(rows, object).reshape(-1, layout.count)
 
