@@ -113,14 +113,29 @@ def commands_of(name: str, backends: list[str], interfaces: list[str]) -> dict[s
     return commands
 
 
+def _on_jax(label: str) -> bool:
+    return label.split(",")[0] in _JAX_PEERS
+
+
+def _matters(label: str, first: dict[str, Figures]) -> bool:
+    """Whether a row is graphrl's, or a peer's that may be the fastest of all or on PyTorch."""
+    rivals = [
+        figures["rate"]
+        for other, figures in first.items()
+        if not other.startswith("graphrl") and (_on_jax(label) or not _on_jax(other))
+    ]
+    return label.startswith("graphrl") or first[label]["rate"] >= 0.75 * max(rivals)
+
+
 def training(name: str, backends: list[str], interfaces: list[str], repeats: int) -> None:
     commands, peers = commands_of(name, backends, interfaces), WORKLOADS[name].peers
     first = {label: measure(command) for label, command in commands.items()}
     for peer in peers:  # Each goes on with its better number of threads.
-        del commands[min([peer, f"{peer}, one thread"], key=lambda label: first[label]["rate"])]
-    results = medians(commands, repeats, {label: first[label] for label in commands})
+        del first[min([peer, f"{peer}, one thread"], key=lambda label: first[label]["rate"])]
+    repeated = {label: commands[label] for label in first if _matters(label, first)}
+    results = first | medians(repeated, repeats, {label: first[label] for label in repeated})
     rates = {label: x["rate"] for label, x in results.items() if not label.startswith("graphrl")}
-    on_torch = [rate for label, rate in rates.items() if label.split(",")[0] not in _JAX_PEERS]
+    on_torch = [rate for label, rate in rates.items() if not _on_jax(label)]
     print(f"\n### {name}\n")
     ratios = "Over fastest peer", "Over fastest PyTorch peer"
     row("", "Steps/s", *ratios, "Updates per 1,000 steps", "Start-up (s)", "Peak (MB)")

@@ -78,7 +78,12 @@ def primitive(reference: _Function) -> _Function:
 
 def _elementwise(name: str, reference: Callable[[Any], Any]) -> Callable[[Tensor], Tensor]:
     REFERENCE[name], current = reference, active.get
-    return lambda x: current().primitives[name](x)
+
+    def dispatch(x: Tensor) -> Tensor:
+        return current().primitives[name](x)
+
+    dispatch.__name__, dispatch.__doc__ = name, f"`{name}` of each element."
+    return dispatch
 
 
 abs = _elementwise("abs", np.abs)

@@ -78,7 +78,11 @@ def is_run(folder: Folder) -> bool:
 
 def read(folder: Folder) -> dict[str, Any]:
     """The content of a checkpoint, or of a run folder's latest one."""
-    return storage.read(Path(folder, LATEST) if is_run(folder) else Path(folder), FORMAT_VERSION)
+    path = Path(folder, LATEST) if is_run(folder) else Path(folder)
+    try:
+        return storage.read(path, FORMAT_VERSION)
+    except DataError:  # A run that is going on may just have replaced it.
+        return storage.read(path, FORMAT_VERSION)
 
 
 def load(

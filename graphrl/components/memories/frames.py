@@ -16,11 +16,12 @@ Slots = slice | np.ndarray
 MIN_SHARED_BYTES = 128
 """A smaller value is cheaper to store twice than to refer to."""
 MIN_FRAME_BYTES = 256
-_OBJECT_BYTES = 64
+_OBJECT_BYTES = 80
+_MAX_SPARES, _MAX_SPARE_BYTES = 256, 2**21
 
 
 class FrameColumn:
-    """An array-like column whose rows refer to immutable frames, which equal neighbours share.
+    """An array-like column whose rows refer to frames, which equal neighbours share.
 
     Frames are matched by content, so this holds for stacks that an environment made as well, and
     what is read is always what was written.
@@ -36,11 +37,13 @@ class FrameColumn:
             return
         layout = self.layout
         planes = np.moveaxis(values, -1, 1) if layout.last_axis else values
-        known, recent = layout.recent, dict[bytes, bytes]()
-        frames = map(np.ndarray.tobytes, planes.reshape(len(values) * layout.count, -1))
+        known, recent, rows = layout.recent, {}, []
+        for frame in planes.reshape(len(values) * layout.count, -1):
+            if (content := frame.tobytes()) not in recent:
+                recent[content] = known.get(content) or layout.lasting(content)
+            rows.append(recent[content])
         layout.recent = recent
-        rows = [recent.setdefault(frame, known.get(frame, frame)) for frame in frames]
-        self.frames[slots] = np.array(rows, object).reshape(-1, layout.count)
+        self.frames[slots] = np.fromiter(rows, object, len(rows)).reshape(-1, layout.count)
 
     def take(self, slots: np.ndarray, axis: int) -> np.ndarray:
         layout = self.layout
@@ -61,7 +64,17 @@ class _Layout:
         self.count = count if count <= 32 and self.bytes >= MIN_FRAME_BYTES * count else 1
         self.last_axis = channels_last and self.count > 1
         self.stored_shape = (self.shape[-1], *self.shape[:-1]) if self.last_axis else self.shape
-        self.recent: dict[bytes, bytes] = {}
+        self.recent: dict[bytes, bytearray] = {}
+        self._spares: list[bytearray] = []
+
+    def lasting(self, content: bytes) -> bytearray:
+        """A copy to keep. Allocated one by one among temporaries, frames would take 15% more."""
+        if not self._spares:
+            count = min(_MAX_SPARES, 1 + _MAX_SPARE_BYTES // len(content))
+            self._spares = [bytearray(len(content)) for _ in range(count)]
+        frame = self._spares.pop()
+        frame[:] = content
+        return frame
 
     def bytes_per_step(self) -> int:
         if not self.shared:
