@@ -17,7 +17,7 @@ MIN_SHARED_BYTES = 128
 """A smaller value is cheaper to store twice than to refer to."""
 MIN_FRAME_BYTES = 256
 _OBJECT_BYTES = 80
-_MAX_SPARES, _MAX_SPARE_BYTES = 256, 2**21
+_MAX_SPARES = 256
 
 
 class FrameColumn:
@@ -40,7 +40,7 @@ class FrameColumn:
         known, recent, rows = layout.recent, {}, []
         for frame in planes.reshape(len(values) * layout.count, -1):
             if (content := frame.tobytes()) not in recent:
-                recent[content] = known.get(content) or layout.lasting(content)
+                recent[content] = known.get(content) or layout.lasting(content, len(self.frames))
             rows.append(recent[content])
         layout.recent = recent
         self.frames[slots] = np.fromiter(rows, object, len(rows)).reshape(-1, layout.count)
@@ -67,10 +67,10 @@ class _Layout:
         self.recent: dict[bytes, bytearray] = {}
         self._spares: list[bytearray] = []
 
-    def lasting(self, content: bytes) -> bytearray:
+    def lasting(self, content: bytes, capacity: int) -> bytearray:
         """A copy to keep. Allocated one by one among temporaries, frames would take 15% more."""
         if not self._spares:
-            count = min(_MAX_SPARES, 1 + _MAX_SPARE_BYTES // len(content))
+            count = min(_MAX_SPARES, 1 + capacity // 100)
             self._spares = [bytearray(len(content)) for _ in range(count)]
         frame = self._spares.pop()
         frame[:] = content
