@@ -145,5 +145,5 @@ def test_frames_of_a_stack_are_stored_once(axis):
 
 
 def test_a_capacity_that_cannot_fit_is_refused_with_its_size():
-    with pytest.raises(BuildError, match=r"10,000,000,000 steps need 72,2\d\d\.\d GB"):
+    with pytest.raises(BuildError, match=r"10,000,000,000 steps need 72,400\.0 GB"):
         filled(Replay(capacity=10**10), 0, Box(0, 255, (84, 84, 4), np.uint8))
