@@ -65,7 +65,7 @@ class EpsilonGreedy(Exploration):
         self, greedy: np.ndarray, legal: np.ndarray, steps: int, rng: np.random.Generator
     ) -> np.ndarray:
         coins, epsilon = rng.random(len(greedy)), self.epsilon.at(steps)
-        if coins[coins.argmin()] >= epsilon:
+        if min(coins.tolist()) >= epsilon:
             return greedy
         return np.where(coins[:, None] < epsilon, random_choices(legal, rng), greedy)
 

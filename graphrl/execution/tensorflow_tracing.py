@@ -1,11 +1,14 @@
 """Turning an entry point into a pure TensorFlow function of state, arguments and feeds."""
 
+import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
 
 from graphrl import tree
 from graphrl.execution.staging import Compiled, StaticFunction, Trace
@@ -115,12 +118,22 @@ class XlaCompiled(Compiled):
             tf.TensorSpec([None]),
         )
         self.buffers = [_aligned(array.shape, array.dtype) for array in (*arrays, self.fed)]
-        # Calling the concrete function itself would check each argument again, every time.
-        self.call_flat = self.concrete.inference_fn.call_flat
+        # Calling the concrete function itself would check each argument and set up its options
+        # again, which takes a fifth of a small update's time.
+        atomic, runtime = self.concrete.inference_fn, context.context()
+        options = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
+        outputs = len(atomic.function_type.flat_outputs)
+        self.call = functools.partial(
+            execute.execute, atomic.name.decode(), outputs, attrs=options, ctx=runtime
+        )
         self.captured = self.concrete.captured_inputs
+        # On a CPU the tensors are the buffers. A GPU would keep its first copy of each.
+        self.given = None if tf.config.list_physical_devices("GPU") else self._tensors()
+
+    def _tensors(self) -> list[Tensor]:
+        return [_from_dlpack(buffer.__dlpack__()) for buffer in self.buffers]
 
     def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
         for buffer, array in zip(self.buffers, arrays, strict=True):
             buffer[...] = array
-        given = [_from_dlpack(buffer.__dlpack__()) for buffer in self.buffers]
-        return self.call_flat(*state, *given, *self.captured) or []
+        return self.call([*state, *(self.given or self._tensors()), *self.captured]) or []

@@ -54,7 +54,9 @@ class Worker:
         step = self.envs.step(actions)
         self.actor.follow(actions, step)
         self.ticks += 1
-        if step.rows is ALL_ROWS:
+        if len(step.reward) == len(self.returns) == 1:  # Several times quicker than NumPy's sum.
+            self.returns[0] += step.reward.item()
+        elif step.rows is ALL_ROWS:
             self.returns += step.reward
         else:
             self.returns[step.rows] += step.reward
