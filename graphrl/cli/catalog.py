@@ -93,7 +93,8 @@ def reference() -> str:
         "",
     ]
     shared: list[type[Spec]] = [Algorithm, OffPolicy, QLearning, Team, OnPolicy]
-    groups = {"fields that agents share": shared, "blocks": [Run, Execution], **kinds()}
+    blocks: list[type[Spec]] = [Run, Execution]
+    groups = {"fields that agents share": shared, "blocks": blocks, **kinds()}
     for group, members in groups.items():
         lines += [f"## {group.capitalize()}", ""]
         for kind in members:
