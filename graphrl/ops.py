@@ -1,9 +1,10 @@
 """The operations that graph functions are written in.
 
 The body of each primitive is its meaning, in NumPy. An executor puts its own framework's version in
-place while it runs a graph function. Tensors also have Python's arithmetic and comparison
-operators, `@`, `&`, `|`, `~`, slicing, `.shape` and `.ndim`. Both sides of an operator need the
-same dtype, unless one is a Python number.
+place while it runs a graph function.
+
+Tensors also have Python's arithmetic and comparison operators, `@`, `&`, `|`, `~`, slicing,
+`.shape` and `.ndim`. Both sides of an operator need the same dtype, unless one is a Python number.
 """
 
 import functools

@@ -167,7 +167,9 @@ class Spec(BaseModel):
             raise SpecError(f"must be one of {', '.join(sorted(names))}", ("type",))
         matches = [kind for kind in candidates if normalise(kind.type_name) == normalise(name)]
         if not matches:
-            raise SpecError(unknown("type", name, names), ("type",))
+            advice = "a type of your own must be imported first, as with --import"
+            problem = unknown("type", name, names)
+            raise SpecError(problem if problem.endswith("?") else f"{problem}; {advice}", ("type",))
         if len(matches) > 1:
             owners = " and ".join(f"{kind.__module__}.{kind.__qualname__}" for kind in matches)
             advice = 'give yours another name with type="..." in its class statement'
@@ -208,7 +210,7 @@ class Spec(BaseModel):
         tidy = {}
         for key, value in _match_case(fields, cls.model_fields).items():
             if key not in cls.model_fields:
-                raise SpecError(unknown("key", key, [*cls.model_fields, "type"]), (key,))
+                raise SpecError(_unknown_key(key, cls), (key,))
             annotation = cls.model_fields[key].annotation
             if get_origin(annotation) is Literal and isinstance(value, str):
                 choices = {normalise(choice): choice for choice in get_args(annotation)}
@@ -217,6 +219,13 @@ class Spec(BaseModel):
                 value = choices[normalise(value)]
             tidy[key] = _plain(_over_default(value, cls.model_fields[key].default))
         return tidy
+
+
+def _unknown_key(key: str, kind: type[Spec]) -> str:
+    for name, field in kind.model_fields.items():
+        if isinstance(field.default, Spec) and key in type(field.default).model_fields:
+            return f"unknown key {key!r}; did you mean '{name}.{key}', inside {name!r}?"
+    return unknown("key", key, [*kind.model_fields, "type"])
 
 
 def _over_default(value: Any, default: Any) -> Any:

@@ -42,6 +42,8 @@ class ComponentTest:
         seed: int = 0,
     ) -> None:
         self.component: Any
+        if isinstance(component, type):
+            raise TypeError(f"pass a component, as in {component.__name__}(), not its class")
         if isinstance(component, (Component, Mapping)):
             self.component = Component.from_spec(component).clone()
             self._function = (

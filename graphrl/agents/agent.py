@@ -101,6 +101,7 @@ class Agent:
     ) -> "Agent":
         """The agent in a checkpoint, or in a run folder's latest one, on any backend.
 
+        "auto" is the backend that saved it, if that is installed.
         `spec` stands in for the saved one, for an agent that wraps a model that JSON cannot hold.
         `device` is by default the spec's, but an agent from a GPU also loads where there is none.
         """
@@ -236,3 +237,10 @@ class Agent:
     def add_demonstrations(self, episodes: Iterable[demonstrations.Episode]) -> None:
         """Keep episodes in the memory for good. They must come before the agent's own steps."""
         add_demonstrations(self, episodes)
+
+
+def check_is_agent(given: object) -> None:
+    """Refuse a folder or a spec, which the commands take where functions take an agent."""
+    if not isinstance(given, Agent):
+        advice = "make one with Agent.load(folder) or Agent.from_spec(spec)"
+        raise TypeError(f"expected an Agent, got {given!r:.60}; {advice}")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from graphrl import spaces, storage
 from graphrl.agents.algorithm import Algorithm
 from graphrl.errors import DataError
-from graphrl.execution.backend import Device
+from graphrl.execution.backend import Device, is_installed
 from graphrl.spaces.codec import Codec
 from graphrl.spaces.team_codec import TeamCodec
 from graphrl.spec_files import SpecSource
@@ -85,6 +85,12 @@ def read(folder: Folder) -> dict[str, Any]:
         return storage.read(path, FORMAT_VERSION)
 
 
+def _backend_for(state: dict[str, Any], backend: str, device: Device) -> str:
+    """For "auto", the backend that saved this, as only there does a run go on exactly."""
+    can_stay = is_installed(state["backend"]) and (state["backend"], device) != ("numpy", "cuda")
+    return state["backend"] if backend == "auto" and can_stay else backend
+
+
 def load(
     kind: type["Agent"],
     state: dict[str, Any],
@@ -100,9 +106,8 @@ def load(
         if algorithm.for_teams
         else Codec(observations, actions)
     )
-    agent = kind(
-        algorithm, codec, backend, device or ("cpu" if algorithm.device == "cpu" else "auto")
-    )
+    device = device or ("cpu" if algorithm.device == "cpu" else "auto")
+    agent = kind(algorithm, codec, _backend_for(state, backend, device), device)
     agent.executor.host.steps, agent.learner.updates = state["steps"], state["updates"]
     agent.had_masks, agent.mark = state["uses_masks"], state["notes"].get("mark")
     agent.codec.masks_come_in_info = state["masks_come_in_info"]

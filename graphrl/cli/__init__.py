@@ -31,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _import(module: str) -> None:
     path = Path(module)
+    if path.suffix == ".py" and not path.is_file():
+        raise GraphRLError(f"--import {module}: there is no such file")
     folder, name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), module)
     sys.path.insert(0, str(folder.absolute()))
     try:

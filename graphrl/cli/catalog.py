@@ -4,6 +4,7 @@ import inspect
 import json
 from typing import Any
 
+from graphrl import ops
 from graphrl.agents import Algorithm, Execution, OffPolicy, OnPolicy, QLearning, Run
 from graphrl.agents.team import Team
 from graphrl.components import (
@@ -32,6 +33,7 @@ _GROUPS: dict[str, type[Spec]] = {
     "schedules": Schedule,
     "others": Spec,
 }
+_NOT_OPERATIONS = {"primitive", "image_windows"}
 
 
 def kinds() -> dict[str, list[type[Spec]]]:
@@ -84,8 +86,19 @@ def _section(kind: type[Spec], title: str, shown: list[type[Spec]]) -> list[str]
     return [f"### `{title}`", "", summary + also, "", *table]
 
 
+def _operations() -> list[str]:
+    lines = ["## Operations", "", (inspect.getdoc(ops) or "").rpartition("\n\n")[2], ""]
+    lines += ["| `graphrl.ops` | Meaning |", "| --- | --- |"]
+    for name, function in inspect.getmembers(ops, inspect.isfunction):
+        if function.__module__ == ops.__name__ and name not in _NOT_OPERATIONS and name[0] != "_":
+            arguments = ", ".join(inspect.signature(function).parameters)
+            summary = " ".join((inspect.getdoc(function) or "").split())
+            lines.append(f"| `{name}({arguments})` | {summary} |")
+    return lines
+
+
 def reference() -> str:
-    """All types and their fields, as a Markdown page."""
+    """All types with their fields, and the operations, as a Markdown page."""
     lines = [
         "# Reference",
         "",
@@ -100,4 +113,4 @@ def reference() -> str:
         for kind in members:
             title = kind.type_name or (kind.__name__ if kind in shared else kind.__name__.lower())
             lines += _section(kind, title, shared)
-    return "\n".join(lines)
+    return "\n".join([*lines, *_operations()])

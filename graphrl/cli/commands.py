@@ -12,7 +12,7 @@ import graphrl
 from graphrl import Agent, Algorithm, Evaluate, Evaluation, GraphRLError, SpecError
 from graphrl.agents import checkpoints
 from graphrl.cli.catalog import describe_fields, kinds, reference
-from graphrl.execution.backend import Device, cheapest_backend, is_installed
+from graphrl.execution.backend import Device, cheapest_backend
 from graphrl.overrides import apply_override
 from graphrl.runs import diagrams, plots, video
 from graphrl.schema import json_schema
@@ -72,8 +72,7 @@ def _resumed_run(options: Namespace) -> tuple[Agent, Path]:
     if not checkpoints.is_run(options.resume):
         raise GraphRLError(f"{options.resume} is not a run folder")
     state = checkpoints.read(options.resume)
-    backend = options.backend or (state["backend"] if is_installed(state["backend"]) else "auto")
-    agent = checkpoints.load(Agent, state, backend, None, options.device)
+    agent = checkpoints.load(Agent, state, options.backend or "auto", None, options.device)
     if options.steps is not None and options.steps < agent.steps:
         raise GraphRLError(f"--steps is the run's total, and it has {agent.steps:,} already")
     agent.spec.run = agent.spec.run.changed(steps=options.steps)

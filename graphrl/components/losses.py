@@ -4,6 +4,7 @@ from pydantic import PositiveFloat
 
 from graphrl import ops
 from graphrl.components.actions import only_legal
+from graphrl.errors import BuildError
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
 
@@ -46,7 +47,7 @@ class Loss(Component, type=None):
         return {"type": value} if isinstance(value, str) else value
 
     def __call__(self, error: Tensor) -> Tensor:
-        raise NotImplementedError
+        raise BuildError(f"{type(self).__name__} needs a method __call__(self, error)")
 
 
 class Huber(Loss):

@@ -12,6 +12,7 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 from graphrl.envs import teams
 from graphrl.envs.adapters import Environments, EnvList, Vectorized
 from graphrl.envs.atari import make_atari
+from graphrl.envs.masks import with_mask_in_info
 from graphrl.errors import (
     BuildError,
     GraphRLError,
@@ -153,4 +154,7 @@ def open_environments(
             codec.check_same(*_spaces(env))
         if for_team:
             envs = [teams.TeamEnv(env, with_state=codec.state_space is not None) for env in envs]
-        yield Vectorized(envs[0], codec) if isinstance(envs[0], VectorEnv) else EnvList(envs, codec)
+        if isinstance(envs[0], VectorEnv):
+            yield Vectorized(envs[0], codec)
+        else:
+            yield EnvList(list(map(with_mask_in_info, envs)), codec)

@@ -5,10 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from graphrl import tree
+from graphrl import ops, tree
+from graphrl.errors import BuildError
 from graphrl.tree import Tree
 
 Sources = frozenset[Any]
+
+_BEHIND_OPERATORS = {
+    *(np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.matmul),
+    *(np.negative, np.positive, np.absolute, np.power, np.square, np.sqrt, np.reciprocal),
+    *(np.less, np.less_equal, np.greater, np.greater_equal, np.equal, np.not_equal),
+    *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.invert),
+}
 
 
 class Tagged(np.ndarray[Any, Any]):
@@ -23,6 +31,12 @@ class Tagged(np.ndarray[Any, Any]):
         self.largest_byte = largest_byte(parent)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        is_operator = method == "__call__" and ufunc in _BEHIND_OPERATORS
+        if not is_operator and getattr(ops.active.get(), "mode", None) == "learn":
+            raise BuildError(
+                f"NumPy's {ufunc.__name__} is applied to a tensor, which no other backend can do; "
+                "write it with graphrl.ops"
+            )
         return passing_on(getattr(ufunc, method))(*inputs, **options)
 
 

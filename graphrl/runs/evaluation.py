@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphrl import seeding
-from graphrl.agents import Agent
 from graphrl.agents.actor import Actor
+from graphrl.agents.agent import Agent, check_is_agent
 from graphrl.envs import EnvSource
 from graphrl.errors import DataError
 from graphrl.execution.worker import Finished, Worker
@@ -43,6 +43,7 @@ def evaluate(
         episodes: How many to play.
         seed: For the environments. By default it follows from the agent's, and is not training's.
     """
+    check_is_agent(agent)
     if episodes < 1:
         raise ValueError(f"episodes must be at least 1, got {episodes}")
     if seed is None:

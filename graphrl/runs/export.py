@@ -7,7 +7,7 @@ from typing import Literal
 import numpy as np
 
 from graphrl import ops, seeding, spaces, tree
-from graphrl.agents import Agent
+from graphrl.agents.agent import Agent, check_is_agent
 from graphrl.execution.exporting import write_policy
 from graphrl.graph import with_episode_state
 from graphrl.ops import Tensor
@@ -31,6 +31,7 @@ def export(
     agent: Agent, path: str | Path, format: Format = "onnx", batch_size: int = 1
 ) -> dict[str, np.ndarray]:
     """Write the policy as an ONNX file or a SavedModel folder. Returns an example of its inputs."""
+    check_is_agent(agent)
     algorithm, branches, space = agent.algorithm, agent.codec.branches, agent.codec.input_space
     if algorithm.for_teams and isinstance(space, Dict):
         space = Dict([pair for pair in space.items() if pair[0] != "state"])  # Acting needs none.

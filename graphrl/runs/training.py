@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from graphrl.agents import Agent
+from graphrl.agents.agent import Agent, check_is_agent
 from graphrl.agents.checkpoints import Folder
 from graphrl.agents.imitating import add_named_demonstrations
 from graphrl.envs import EnvSource
@@ -71,6 +71,7 @@ def train(
         callbacks: Called in this order.
         progress: Show a progress bar.
     """
+    check_is_agent(agent)
     run = agent.spec.run.changed(steps=steps)
     if num_envs is not None and not isinstance(env, str | None):
         raise ValueError("num_envs makes copies from an id; pass a list or a vector environment")

@@ -163,6 +163,8 @@ class Branches:
             raise DataError(f"an action mask needs {expected}; got {flags.size}")
         legal = np.zeros(self.shape, bool)
         legal[self.real] = flags
+        if flags.dtype != bool and not set(flags.tolist()) <= {0, 1}:
+            raise DataError(f"an action mask holds 1 for legal and 0 for illegal; got {flags}")
         return legal
 
 

@@ -62,12 +62,15 @@ class Codec:
         if isinstance(observation_space, Dict) and MASK_KEY in observation_space.spaces:
             self.input_space = Dict([p for p in observation_space.items() if p[0] != MASK_KEY])
             self._mask_reader = Reader(Dict({MASK_KEY: observation_space[MASK_KEY]}), "observation")
+        self._may_hide_mask = isinstance(observation_space, Dict) and self._mask_reader is None
         self._reader = Reader(self.input_space, "observation")
         self.encode_rewards = Reader(unbounded(()), "reward")
 
     def encode(self, observations: Any, infos: Sequence[Info]) -> Seen:
         """Encode a list or batch of observations, with one info for each."""
         encoded = self._reader(observations)
+        if self._may_hide_mask and isinstance(observations, list) and MASK_KEY in observations[0]:
+            raise DataError(f"the observation has an {MASK_KEY!r}; declare it in observation_space")
         if self._mask_reader is not None:
             batch = self._mask_reader(observations)[MASK_KEY]
             masks = tree.unstack(batch)

@@ -268,3 +268,8 @@ def test_format_1_opens_whole_and_goes_on(name):
     assert graphrl.evaluate(agent, episodes=2).returns == pytest.approx(expected["returns"])
     assert agent.update()["loss"] == pytest.approx(expected["next_loss"], rel=1e-4)
     assert graphrl.train(agent, steps=8).updates == 2
+
+
+def test_an_agent_loads_on_the_backend_that_saved_it(backend, tmp_path):
+    make_agent("CartPole-v1", backend).save(tmp_path)
+    assert graphrl.Agent.load(tmp_path).backend == backend

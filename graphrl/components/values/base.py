@@ -7,6 +7,7 @@ from graphrl.components.losses import Huber, Loss, bellman
 from graphrl.components.memories.records import Batch
 from graphrl.components.optimizers import Optimizer
 from graphrl.components.values.heads import ActionHead
+from graphrl.errors import BuildError
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
 
@@ -101,7 +102,11 @@ class Scalar(Value):
         self, chosen: Estimate, following: Estimate, reward: Tensor, discount: Tensor
     ) -> tuple[Tensor, Tensor]:
         error = ops.check_shape(bellman(reward, discount, following.q) - chosen.q, chosen.q.shape)
-        return self.penalty(error), error
+        losses = self.penalty(error)
+        if losses.shape != error.shape:  # Else importance weights would not meet their samples.
+            name = type(self.penalty).__name__
+            raise BuildError(f"{name} must give a loss for each error, not their sum or mean")
+        return losses, error
 
     @graph_fn
     def distribution(self, head: Head, features: Tensor) -> tuple[Tensor, Tensor]:
