@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from graphrl import tree
+from graphrl.envs.masks import with_mask_in_info
 from graphrl.errors import DataError, import_extra
 from graphrl.spaces.codec import MASK_KEY
 from graphrl.tree import Tree
@@ -69,6 +70,7 @@ def _play(policy: Any, env: Any, seed: int | None) -> Episode:
 
 def record(policy: Any, env: Any, episodes: int, seed: int = 0) -> list[Episode]:
     """Play episodes in a Gymnasium environment, with an agent or a function of the observation."""
+    env = with_mask_in_info(env)
     return [_play(policy, env, None if number else seed) for number in range(episodes)]
 
 

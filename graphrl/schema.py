@@ -23,7 +23,8 @@ def json_schema() -> dict[str, Any]:
             }  # pydantic would try to resolve "$ref".
 
         def encode_default(self, value: Any) -> Any:
-            return tree.map_leaves(lambda x: x.to_spec() if isinstance(x, Spec) else x, value)
+            plain = tree.map_leaves(lambda x: x.to_spec() if isinstance(x, Spec) else x, value)
+            return super().encode_default(plain)
 
     def describe(kind: type[Spec], type_is_optional: bool) -> dict[str, Any]:
         schema = kind.model_json_schema(schema_generator=Generator)

@@ -8,6 +8,7 @@ import pytest
 import graphrl
 from graphrl import DQN, Algorithm, Component, SpecError
 from graphrl.components import Adam, Dense, Linear, Sequential
+from graphrl.schema import json_schema
 from graphrl.spec_files import MAX_BYTES, MAX_DEPTH, shipped_specs
 
 TEXT = json.dumps(
@@ -179,6 +180,7 @@ def test_a_users_tuple_and_enum_fields_round_trip():
 
     again = Component.from_spec(json.loads(json.dumps(Shaped(scale=(1.5, 2.5)).to_spec())))
     assert (again.scale, again.side) == ((1.5, 2.5), Side.LEFT)
+    assert '"default": "left"' in json.dumps(json_schema())
     with pytest.raises(SpecError, match="side: should be 'left'"):
         Shaped(side="up")
 

@@ -34,8 +34,7 @@ class Optimizer(Component, type=None):
         """Apply one flat gradient."""
         gradient = ops.mean_over_replicas(gradient)
         if self.max_grad_norm is not None:
-            norm = ops.norm(gradient)
-            gradient = gradient / ops.clip(norm / self.max_grad_norm, 1, math.inf)
+            gradient = _shortened(gradient, self.max_grad_norm)
         parameters.assign(self.moved(parameters.value, gradient, self.learning_rate.now()))
 
     def moved(self, parameters: Tensor, gradient: Tensor, learning_rate: Tensor) -> Tensor:
@@ -49,6 +48,11 @@ def minimize(loss: Loss, parts: Mapping[Optimizer, Component]) -> tuple[Tensor, 
     for (optimizer, component), gradient in zip(parts.items(), flat_gradients, strict=True):
         optimizer.step(component.parameters(), gradient)
     return value, extras
+
+
+def _shortened(vector: Tensor, limit: float) -> Tensor:
+    length = ops.norm(vector)
+    return ops.cond(length > limit, lambda: vector / (length / limit), lambda: vector)
 
 
 def _track(average: Variable, value: Tensor, decay: float) -> Tensor:

@@ -11,9 +11,8 @@ def make_atari(name: str, count: int, options: Mapping[str, Any]) -> Any:
     """Games in steps of four frames, as stacks [4, 84, 84]. Options are ale-py's vector env's."""
     if count == 1 and options.keys() <= {"render_mode"}:
         # The vector environment hands each step to a thread, which must then wait for a free core.
-        return FrameStackObservation(
-            AtariPreprocessing(gymnasium.make(name, frameskip=1, **options)), 4, padding_type="zero"
-        )
+        game = gymnasium.make(name, frameskip=1, obs_type="grayscale", **options)
+        return FrameStackObservation(AtariPreprocessing(game), 4, padding_type="zero")
     return gymnasium.make_vec(
         name, count, **{"reward_clipping": False, "use_fire_reset": False, **options}
     )

@@ -11,17 +11,13 @@ from graphrl import ops, tree
 from graphrl.execution.backend import Backend, Function, resize_by_products
 from graphrl.execution.replicas import ThreadedReplicas
 from graphrl.execution.torch_collectives import gloo_means
+from graphrl.execution.torch_linear import linear, stacked_linear
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
 from graphrl.ops import Shape, Tensor
 from graphrl.tree import Tree
 
 _ONE = torch.ones(())
-
-# The kernel that torch.compile uses for dense layers. On AMD processors it is over twice as fast as
-# addmm's, but it has more overhead, and not every build has it.
-_onednn_linear: Any = getattr(getattr(torch.ops.mkldnn, "_linear_pointwise", None), "default", None)
-_MIN_ONEDNN_PRODUCTS = 2**24
 
 
 def _constant(array: np.ndarray) -> Tensor:
@@ -48,34 +44,6 @@ def _add_over_root(x: Tensor, y: Tensor, square: Tensor, epsilon: float, factor:
     # On a CPU, PyTorch's square root is several times slower than its reciprocal one.
     divisor = square.rsqrt().reciprocal_().add_(epsilon)
     return torch.addcdiv(x, y, divisor, value=factor, out=divisor)
-
-
-def _onednn_product(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
-    return _onednn_linear(x, y.T, bias, "none", [], "")
-
-
-class _OneDnnLinear(torch.autograd.Function):  # type: ignore[misc]
-    @staticmethod
-    def forward(saved: Any, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-        saved.save_for_backward(x, kernel)
-        return _onednn_product(x, kernel, bias)
-
-    @staticmethod
-    def backward(saved: Any, slope: Tensor) -> tuple[Tensor, ...]:
-        x, kernel = saved.saved_tensors
-        slope = slope.contiguous()
-        by_x = _onednn_product(slope, kernel.T) if saved.needs_input_grad[0] else None
-        return by_x, _onednn_product(x.T, slope), slope.sum(0)
-
-
-def _linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    if x.ndim != 2:
-        return x @ kernel + bias
-    if x.shape[0] * kernel.numel() < _MIN_ONEDNN_PRODUCTS or _onednn_linear is None:
-        return torch.addmm(bias, x, kernel)
-    if x.requires_grad or kernel.requires_grad:
-        return _OneDnnLinear.apply(x.contiguous(), kernel, bias)
-    return _onednn_product(x, kernel, bias)
 
 
 def _cast(x: Tensor, dtype: str) -> Tensor:
@@ -160,8 +128,8 @@ class TorchBackend(Backend):
         # NumPy's vectorised sort is many times faster on a CPU.
         "argsort": lambda x: torch.from_numpy(x.detach().numpy().argsort(-1)),
         "count_below": lambda ascending, x: torch.searchsorted(ascending, x.contiguous()),
-        "linear": _linear,
-        "stacked_linear": lambda x, kernel, bias: torch.baddbmm(bias, x, kernel),
+        "linear": linear,
+        "stacked_linear": stacked_linear,
         "conv2d": _conv2d,
         "pad": lambda x, rows, columns, value: functional.pad(
             x, (0, 0, *columns, *rows), value=value

@@ -52,7 +52,8 @@ class CompiledTorchBackend(TorchBackend):
         "add_over_root": lambda x, y, square, epsilon, factor: (
             x + factor * y / (square.sqrt() + epsilon)
         ),
-        "linear": lambda x, kernel, bias: x @ kernel + bias,
+        "linear": ops.REFERENCE["stacked_linear"],
+        "stacked_linear": ops.REFERENCE["stacked_linear"],
         "cond": _cond,
         "argsort": lambda x: x.argsort(-1),
     }

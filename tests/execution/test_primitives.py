@@ -155,3 +155,17 @@ def test_loops_thread_variables_draws_and_counters(backend):
         )
     assert test.executor.host.counts == {"steps": 8}
     np.testing.assert_array_equal(test.get_weights()["position"], found[2][-1])
+
+
+@pytest.mark.parametrize(
+    ("function", "shapes"),
+    [
+        (ops.linear, [(32, 1024), (1024, 512), (512,)]),
+        (ops.linear, [(512, 128), (128, 256), (256,)]),
+        (ops.stacked_linear, [(2, 256, 256), (2, 256, 256), (2, 1, 256)]),
+    ],
+)
+def test_large_products_agree_too(function, shapes):
+    """PyTorch has other kernels for these."""
+    inputs = [Ranked(Box(-0.1, 0.1, shape), batch=False) for shape in shapes]
+    ComponentTest(function, *inputs).assert_backends_agree()

@@ -117,7 +117,7 @@ class Prioritized(Memory):
         self._enter_new_steps()
         shares = _stratum_ends(shape[-1]) - rng.random(shape)
         shares /= shape[-1]
-        slots = self.tree.find(shares.ravel()).reshape(shape)
+        slots = self.tree.find(shares)
         masses = self.tree.masses
         if masses[self._lightest] != self._least_mass:  # That step has changed since.
             self._lightest = self.steps.size - 1 - int(masses[self.steps.size - 1 :: -1].argmin())

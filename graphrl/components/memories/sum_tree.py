@@ -1,12 +1,20 @@
 """A sum tree that NumPy can walk quickly."""
 
+import functools
+import math
+
 import numpy as np
 
 _FAN_OUT = 16
 _MAX_TOP = 256
 # As arrays, these spare NumPy a conversion in every call.
-_BITS, _LOW_BITS, _ONES = np.array(4), np.array(_FAN_OUT - 1), np.ones(_FAN_OUT)
-_accumulate = np.add.accumulate
+_BITS, _ONES = np.array(4), np.ones(_FAN_OUT)
+_LATER_SIBLINGS = np.tri(_FAN_OUT, k=-1)
+
+
+@functools.lru_cache(8)
+def _row_starts(shape: tuple[int, ...]) -> np.ndarray:
+    return np.arange(math.prod(shape)).reshape(shape) * _FAN_OUT
 
 
 class SumTree:
@@ -44,14 +52,15 @@ class SumTree:
 
     def find(self, shares: np.ndarray) -> np.ndarray:
         """The slot at each share of the total mass, in (0, 1]. Empty slots must come last."""
-        ends = _accumulate(self.top)
+        ends = np.add.accumulate(self.top)
         points = shares * ends[-1]
-        found = nodes = ends.searchsorted(points)
+        nodes = ends.searchsorted(points)
+        # Measured back from a node's end, a point cannot be rounded into its empty last children.
+        beyond, rows = ends.take(nodes) - points, _row_starts(shares.shape)
         for level in self._downwards:
-            points -= ends.take(found)  # At most 0: measured back from the end of the node.
-            # The children of all the nodes, end to end, are searched in one call.
-            ends = _accumulate(level.take(nodes, 0).ravel())
-            points += ends[_FAN_OUT - 1 :: _FAN_OUT]
-            found = ends.searchsorted(points)
-            nodes = (nodes.take(found >> _BITS) << _BITS) | (found & _LOW_BITS)
+            after = level.take(nodes, 0) @ _LATER_SIBLINGS  # Several times quicker than cumsum.
+            children = (after <= beyond[..., None]).argmax(-1)
+            nodes = (nodes << _BITS) + children
+            if level is not self.levels[0]:
+                beyond -= after.take(rows + children)
         return nodes

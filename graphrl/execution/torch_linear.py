@@ -1,0 +1,59 @@
+"""Dense layers in PyTorch, with the quicker kernel for each size."""
+
+from typing import Any
+
+import torch
+
+from graphrl.ops import Tensor
+
+# The kernel that torch.compile uses for dense layers. On AMD processors it is over twice as fast as
+# addmm's, but it has more overhead, and not every build has it.
+_onednn_linear: Any = getattr(getattr(torch.ops.mkldnn, "_linear_pointwise", None), "default", None)
+_MIN_ONEDNN_PRODUCTS = 2**24
+
+
+def _onednn_product(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
+    return _onednn_linear(x, y.T, bias, "none", [], "")
+
+
+def _by_inputs(slope: Tensor, kernel: Tensor) -> Tensor:
+    # oneDNN copies its second factor into another layout, so that should be the smaller one.
+    if 8 * len(slope) < len(kernel):
+        return _onednn_product(kernel, slope.T).T.contiguous()
+    return _onednn_product(slope, kernel.T)
+
+
+class _OneDnnLinear(torch.autograd.Function):  # type: ignore[misc]
+    @staticmethod
+    def forward(saved: Any, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+        saved.save_for_backward(x, kernel)
+        return _onednn_product(x, kernel, bias)
+
+    @staticmethod
+    def backward(saved: Any, slope: Tensor) -> tuple[Tensor, ...]:
+        x, kernel = saved.saved_tensors
+        slope = slope.contiguous()
+        needs_x, needs_kernel, needs_bias = saved.needs_input_grad
+        return (
+            _by_inputs(slope, kernel) if needs_x else None,
+            _onednn_product(x.T, slope) if needs_kernel else None,
+            slope.sum(0) if needs_bias else None,
+        )
+
+
+def linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """`ops.linear` on a CPU."""
+    if x.ndim != 2:
+        return x @ kernel + bias
+    if x.numel() * bias.numel() < _MIN_ONEDNN_PRODUCTS or _onednn_linear is None:
+        return torch.addmm(bias, x, kernel)
+    if x.requires_grad or kernel.requires_grad:
+        return _OneDnnLinear.apply(x.contiguous(), kernel, bias)
+    return _onednn_product(x, kernel, bias)
+
+
+def stacked_linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    """`ops.stacked_linear` on a CPU."""
+    if x.shape[1] * x.shape[2] * bias.shape[2] < _MIN_ONEDNN_PRODUCTS or _onednn_linear is None:
+        return torch.baddbmm(bias, x, kernel)
+    return torch.stack(list(map(linear, x.unbind(), kernel.unbind(), bias.squeeze(1).unbind())))
