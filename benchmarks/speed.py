@@ -7,43 +7,13 @@ import os
 import statistics
 import subprocess
 import sys
-from pathlib import Path
 
+from benchmarks.peers import ROOT, peer_python
 from benchmarks.workloads import SWEEP, TABLE, WORKLOADS
 
-ROOT = Path(__file__).parents[1]
-_PACKAGES = {
-    "sb3": [
-        "stable-baselines3",
-        "sb3-contrib",
-        "sbx-rl",
-        "cpprb",
-        "ale-py",
-        "opencv-python-headless",
-    ],
-    "tianshou": ["tianshou"],
-    "rllib": [
-        "ray[rllib]",
-        "torch",
-        "--editable",
-        f"{ROOT}[ray]",
-    ],  # graphrl starts its Ray safely.
-    "xuance": [
-        "numpy<2",
-        "gymnasium<1.3",
-        "pettingzoo==1.25.0",
-        "opencv-python-headless<4.12",
-        "torch",
-        "scipy",
-        "PyYAML",
-        "pygame",
-        "tqdm",
-        "pyglet==1.5.15",
-        "tensorboard",
-        "wandb",
-        "imageio",
-    ],
-}
+_BACKENDS = ["tensorflow", "torch", "torch_compiled", "numpy"]
+_WITH_GOALS = _BACKENDS[:2]
+"""The other backends are run once, and through `train` alone."""
 _JAX_PEERS = {"sbx"}
 _ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
@@ -52,22 +22,8 @@ _ONE_THREAD = {
 }
 
 Figures = dict[str, float]
+Rows = dict[str, list[Figures]]
 Command = tuple[list[str], dict[str, str]]
-
-
-def peer_python(peer: str) -> str:
-    """The interpreter of a peer's own environment, which is made on first use."""
-    name = peer if peer in _PACKAGES else "sb3"
-    folder = ROOT / "benchmarks" / ".peers" / name
-    python = str(folder / "bin" / "python")
-    if not (folder / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
-        install = [python, "-m", "pip", "install", "-q", "-c", str(ROOT / "constraints.txt")]
-        subprocess.run([*install, *_PACKAGES[name]], check=True)
-        if name == "xuance":  # Its own list asks for torchvision, which brings another PyTorch.
-            subprocess.run([*install, "--no-deps", "xuance==1.4.4"], check=True)
-        (folder / "installed").touch()
-    return python
 
 
 def measure(command: Command) -> Figures:
@@ -106,8 +62,10 @@ def commands_of(name: str, backends: list[str], interfaces: list[str]) -> dict[s
         commands[peer], commands[f"{peer}, one thread"] = (arguments, {}), (arguments, _ONE_THREAD)
     # The own loop is written for one plain Gymnasium environment.
     has_loop = "/" not in workload.env and workload.num_envs == 1
-    for backend, interface in itertools.product(backends, interfaces):
-        if interface == "train" or (not workload.samplers and (interface != "loop" or has_loop)):
+    # Over Ray, only the first backend is timed.
+    for backend, interface in itertools.product(backends[: 1 if prefix else None], interfaces):
+        is_offered = backend in _WITH_GOALS and (interface != "loop" or has_loop)
+        if interface == "train" or (is_offered and not workload.samplers):
             arguments = [*prefix, sys.executable, "-m", "benchmarks.time_graphrl", name]
             commands[f"graphrl {backend}, {interface}"] = [*arguments, interface, backend], {}
     return commands
@@ -117,39 +75,77 @@ def _on_jax(label: str) -> bool:
     return label.split(",")[0] in _JAX_PEERS
 
 
+def _is_own(label: str) -> bool:
+    return label.startswith("graphrl")
+
+
 def _matters(label: str, first: dict[str, Figures]) -> bool:
-    """Whether a row is graphrl's, or a peer's that may be the fastest of all or on PyTorch."""
+    """Whether a row has a goal, or is a peer's that may be the fastest of all or on PyTorch."""
+    if _is_own(label):
+        return label.split(",")[0].removeprefix("graphrl ") in _WITH_GOALS
     rivals = [
         figures["rate"]
         for other, figures in first.items()
-        if not other.startswith("graphrl") and (_on_jax(label) or not _on_jax(other))
+        if not _is_own(other) and (_on_jax(label) or not _on_jax(other))
     ]
-    return label.startswith("graphrl") or first[label]["rate"] >= 0.75 * max(rivals)
+    return first[label]["rate"] >= 0.75 * max(rivals)
 
 
-def training(name: str, backends: list[str], interfaces: list[str], repeats: int) -> None:
-    commands, peers = commands_of(name, backends, interfaces), WORKLOADS[name].peers
+def training(name: str, options: argparse.Namespace, repeats: int) -> tuple[Rows, Rows]:
+    """The peers' figures, and for each backend those of each interface."""
+    commands = commands_of(name, options.backends, options.interfaces)
     first = {label: measure(command) for label, command in commands.items()}
-    for peer in peers:  # Each goes on with its better number of threads.
+    for peer in WORKLOADS[name].peers:  # Each goes on with its better number of threads.
         del first[min([peer, f"{peer}, one thread"], key=lambda label: first[label]["rate"])]
     repeated = {label: commands[label] for label in first if _matters(label, first)}
     results = first | medians(repeated, repeats, {label: first[label] for label in repeated})
-    rates = {label: x["rate"] for label, x in results.items() if not label.startswith("graphrl")}
-    on_torch = [rate for label, rate in rates.items() if not _on_jax(label)]
+    own: Rows = {}
+    for label in filter(_is_own, results):
+        own.setdefault(label.split(",")[0], []).append(results[label])
+    return {label: [x] for label, x in results.items() if not _is_own(label)}, own
+
+
+def _rates(runs: list[Figures], over: float = 1, form: str = ",.0f") -> str:
+    return " / ".join(format(run["rate"] / over, form) for run in runs) if over else ""
+
+
+def _fastest(rows: Rows) -> float:
+    return max((runs[0]["rate"] for runs in rows.values()), default=0)
+
+
+def table(name: str, options: argparse.Namespace) -> None:
+    peers, own = training(name, options, options.repeats or 3)
+    on_torch = _fastest({label: runs for label, runs in peers.items() if not _on_jax(label)})
     print(f"\n### {name}\n")
     ratios = "Over fastest peer", "Over fastest PyTorch peer"
     row("", "Steps/s", *ratios, "Updates per 1,000 steps", "Start-up (s)", "Peak (MB)")
     row("---", *["---:"] * 6)
-    for label, figures in results.items():
-        rate, is_compared = figures["rate"], peers and label not in rates
+    for label, runs in (peers | own).items():
         row(
             label,
-            f"{rate:,.0f}",
-            f"{rate / max(rates.values()):.2f}" if is_compared else "",
-            f"{rate / max(on_torch):.2f}" if is_compared and "torch" in label else "",
-            f"{figures['updates']:.0f}",
-            f"{figures['startup']:.1f}",
-            f"{figures['memory']:.0f}",
+            _rates(runs),
+            _rates(runs, _fastest(peers), ".2f") if label in own else "",
+            _rates(runs, on_torch, ".2f") if label in own and "torch" in label else "",
+            f"{runs[0]['updates']:.0f}",
+            f"{runs[0]['startup']:.1f}",
+            f"{runs[0]['memory']:.0f}",
+        )
+
+
+def sweep(names: list[str], options: argparse.Namespace) -> None:
+    print("\n### sweep\n")
+    row("", "Fastest peer", *options.backends, "Best over peer", "Updates per 1,000 steps")
+    row("---", *["---:"] * (3 + len(options.backends)))
+    for name in names:
+        peers, own = training(name, options, options.repeats or 1)
+        best = max(peers, key=lambda label: peers[label][0]["rate"], default=None)
+        updates = {f"{runs[0]['updates']:.0f}" for runs in (peers | own).values()}
+        row(
+            name,
+            f"{best}: {_rates(peers[best])}" if best else "none",
+            *map(_rates, own.values()),
+            f"{_fastest(own) / _fastest(peers):.2f}" if best else "",
+            ", ".join(sorted(updates)),
         )
 
 
@@ -183,24 +179,24 @@ def main() -> None:
         "workloads",
         nargs="*",
         metavar="WORKLOAD",
-        help=f"of {', '.join(names)}; default: all with a goal",
+        help=f"of {', '.join(names)}; default: all",
     )
+    parser.add_argument("--backends", nargs="+", default=_BACKENDS, choices=_BACKENDS)
+    interfaces = ["train", "cli", "loop"]
     parser.add_argument(
-        "--backends", nargs="+", default=["tensorflow", "torch", "torch_compiled", "numpy"]
+        "--interfaces", nargs="+", default=interfaces, choices=[*interfaces, "folder"]
     )
-    parser.add_argument(
-        "--interfaces", nargs="+", default=["train"], choices=["train", "folder", "cli", "loop"]
-    )
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, help="default: 3, and 1 in the sweep")
     options = parser.parse_args()
     if wrong := set(options.workloads) - set(names):
         parser.error(f"unknown workloads: {', '.join(wrong)}")
-    chosen = options.workloads or [*TABLE, "replay"]
-    for name in [name for given in chosen for name in (SWEEP if given == "sweep" else [given])]:
-        if name == "replay":
-            replay(options.repeats)
-        else:
-            training(name, options.backends, options.interfaces, options.repeats)
+    chosen = options.workloads or [*TABLE, "replay", "sweep"]
+    for name in filter(TABLE.__contains__, chosen):
+        table(name, options)
+    if "replay" in chosen:
+        replay(options.repeats or 3)
+    if wide := [name for name in SWEEP if name in chosen or "sweep" in chosen]:
+        sweep(wide, options)
 
 
 if __name__ == "__main__":

@@ -96,12 +96,12 @@ def stable_baselines(workload: Workload, peer: str) -> Train:
 def tianshou(workload: Workload) -> Train:
     """Tianshou's collector and update in a bare loop, without the bookkeeping of its trainer."""
     import gymnasium
-    from tianshou.algorithm.modelfree import dqn, fqf
+    from tianshou.algorithm.modelfree import c51, dqn, fqf, iqn
     from tianshou.algorithm.optim import AdamOptimizerFactory, RMSpropOptimizerFactory
     from tianshou.data import Collector, ReplayBuffer
     from tianshou.env import DummyVectorEnv
+    from tianshou.utils.net import discrete
     from tianshou.utils.net.common import Net
-    from tianshou.utils.net.discrete import FractionProposalNetwork, FullQuantileFunction
     from tianshou.utils.torch_utils import policy_within_training_step
 
     env = gymnasium.make(workload.env)
@@ -111,11 +111,23 @@ def tianshou(workload: Workload) -> Train:
         "optim": AdamOptimizerFactory(lr=workload.learning_rate),
         "target_update_freq": TARGET_SYNC_UPDATES,
     }
-    if workload.value == "fqf":
-        features = Net(state_shape=shape, hidden_sizes=workload.widths)
+    layers = functools.partial(Net, state_shape=shape, hidden_sizes=workload.widths)
+    if workload.value == "c51":
+        policy = c51.C51Policy(
+            model=layers(action_shape=actions, softmax=True, num_atoms=51), **acting
+        )
+        algorithm = c51.C51(policy=policy, **learning)
+    elif workload.value == "iqn":
+        network = discrete.ImplicitQuantileNetwork(preprocess_net=layers(), action_shape=actions)
+        counts = dict.fromkeys(("online_sample_size", "target_sample_size"), workload.quantiles)
+        policy = iqn.IQNPolicy(model=network, **counts, **acting)
+        algorithm = iqn.IQN(policy=policy, **learning)
+    elif workload.value == "fqf":
         policy = fqf.FQFPolicy(
-            model=FullQuantileFunction(preprocess_net=features, action_shape=actions),
-            fraction_model=FractionProposalNetwork(workload.quantiles, workload.widths[-1]),
+            model=discrete.FullQuantileFunction(preprocess_net=layers(), action_shape=actions),
+            fraction_model=discrete.FractionProposalNetwork(
+                workload.quantiles, workload.widths[-1]
+            ),
             **acting,
         )
         fractions = RMSpropOptimizerFactory(lr=1e-6)
@@ -123,8 +135,7 @@ def tianshou(workload: Workload) -> Train:
             policy=policy, fraction_optim=fractions, num_fractions=workload.quantiles, **learning
         )
     else:
-        network = Net(state_shape=shape, action_shape=actions, hidden_sizes=workload.widths)
-        policy = dqn.DiscreteQLearningPolicy(model=network, **acting)
+        policy = dqn.DiscreteQLearningPolicy(model=layers(action_shape=actions), **acting)
         algorithm = dqn.DQN(policy=policy, is_double=False, huber_loss_delta=1.0, **learning)
     collector = Collector(
         algorithm,
@@ -149,7 +160,7 @@ def tianshou(workload: Workload) -> Train:
 
 
 def xuance(workload: Workload) -> Train:
-    """XuanCe's QTRAN-base, on the version of simple_spread that it knows."""
+    """XuanCe's VDN, QMIX or QTRAN-base, on the version of simple_spread that it knows."""
     # It imports torchvision for other algorithms, whose wheels do not fit every PyTorch build.
     sys.modules["torchvision"] = sys.modules["torchvision.transforms"] = MagicMock()
     import xuance
@@ -171,8 +182,10 @@ def xuance(workload: Workload) -> Train:
         start_training=workload.warmup_steps,
         training_frequency=workload.update_every_steps,
         sync_frequency=TARGET_SYNC_UPDATES,
+        hidden_dim_mixing_net=32,
+        hidden_dim_hyper_net=64,
     )
-    runner = xuance.get_runner("qtran", "mpe", "simple_spread_v3", parser_args=settings)
+    runner = xuance.get_runner(workload.algorithm, "mpe", "simple_spread_v3", parser_args=settings)
 
     def train(steps: int) -> int:
         runner.agent.train(steps)

@@ -94,6 +94,7 @@ class Workload:
 
 
 _DQN = Workload(("sb3", "sbx"), 10_240)
+_DISTRIBUTIONAL = Workload(("tianshou",), 2048, untimed_steps=600)
 _QTRAN = Workload(("xuance",), 3072, env="mpe/simple_spread-v4", algorithm="qtran")
 _PPO = Workload(
     ("sb3", "sbx"),
@@ -133,7 +134,7 @@ TABLE = {
     ),
     "atari": Workload(("sb3",), 768, untimed_steps=600, env="ALE/Pong-v5", widths=()),
     "qrdqn": Workload(("sb3-contrib",), 2048, untimed_steps=600, value="qr", quantiles=200),
-    "fqf": Workload(("tianshou",), 2048, untimed_steps=600, value="fqf", quantiles=32),
+    "fqf": replace(_DISTRIBUTIONAL, value="fqf", quantiles=32),
     "qtran": _QTRAN,
     "ppo": _PPO,
     "sac": _SAC,
@@ -153,6 +154,8 @@ SWEEP = {
     "dqn-batch-4096": replace(_DQN, steps=1536, untimed_steps=600, batch_size=4096),
     "dqn-dict": replace(_BRIEF, peers=("sb3",), env="SplitCartPole-v0"),
     "dqn-replay-1e7": replace(_BRIEF, capacity=10**7),
+    "c51": replace(_DISTRIBUTIONAL, value="c51"),
+    "iqn": replace(_DISTRIBUTIONAL, value="iqn", quantiles=32),
     "ppo-16-envs": replace(_PPO, num_envs=16),
     "ppo-256-envs": replace(_PPO, num_envs=256),
     "ppo-width-1024": replace(
@@ -190,6 +193,9 @@ SWEEP = {
         steps=16_000,
     ),
     "sac-width-32": replace(_SAC, widths=(32, 32), batch_size=32),
+    "vdn": replace(_QTRAN, algorithm="vdn"),
+    "qmix": replace(_QTRAN, algorithm="qmix"),
+    "had3qn": replace(_QTRAN, algorithm="had3qn", peers=()),
     "qtran-30-agents": replace(_QTRAN, steps=64, untimed_steps=64, warmup_steps=40, team_size=30),
 }
 """Inputs that nothing was tuned to."""
