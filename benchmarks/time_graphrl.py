@@ -77,7 +77,7 @@ def through_loop(workload: Workload, backend: str) -> None:
 
 
 def through_cli(workload: Workload, backend: str) -> None:
-    """The command's own figure: steps per second after its first update."""
+    """The command's own figure: steps per second after its first two rounds."""
     started, printed = time.perf_counter(), io.StringIO()
     from graphrl.cli import main
 
@@ -89,7 +89,7 @@ def through_cli(workload: Workload, backend: str) -> None:
         Path("spec.json").write_text(json.dumps(workload.spec()))
         total = str(workload.untimed_steps + workload.steps)
         main(["train", "spec.json", "--backend", backend, "--steps", total, "--episodes", "0"])
-    pattern = r"Speed after the first round: ([\d,]+) steps/s \(([\d,]+) steps, ([\d,]+) updates\)"
+    pattern = r"Steady speed: ([\d,]+) steps/s \(([\d,]+) steps, ([\d,]+) updates\)"
     rate, steps, updates = (
         int(x.replace(",", "")) for x in re.findall(pattern, printed.getvalue())[0]
     )

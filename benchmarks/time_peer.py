@@ -164,8 +164,8 @@ def xuance(workload: Workload) -> Train:
     # It imports torchvision for other algorithms, whose wheels do not fit every PyTorch build.
     sys.modules["torchvision"] = sys.modules["torchvision.transforms"] = MagicMock()
     import xuance
-    from pettingzoo.mpe import simple_spread_v3 as game
 
+    game = importlib.import_module("pettingzoo.mpe.simple_spread_v3")  # `from` would make a copy.
     game.parallel_env = functools.partial(game.parallel_env, N=workload.team_size)
     os.chdir(tempfile.mkdtemp())  # It writes logs and models.
     settings = argparse.Namespace(
@@ -186,6 +186,7 @@ def xuance(workload: Workload) -> Train:
         hidden_dim_hyper_net=64,
     )
     runner = xuance.get_runner(workload.algorithm, "mpe", "simple_spread_v3", parser_args=settings)
+    assert runner.agent.n_agents == workload.team_size
 
     def train(steps: int) -> int:
         runner.agent.train(steps)

@@ -147,8 +147,8 @@ TABLE = {
 
 _BRIEF = replace(_DQN, steps=4096)
 SWEEP = {
-    "dqn-16-envs": replace(_DQN, num_envs=16),
-    "dqn-256-envs": replace(_DQN, num_envs=256),
+    "dqn-16-envs": replace(_DQN, steps=40_960, num_envs=16),
+    "dqn-256-envs": replace(_DQN, steps=40_960, num_envs=256),
     "dqn-width-32": replace(_BRIEF, widths=(32, 32)),
     "dqn-width-1024": replace(_DQN, steps=768, untimed_steps=600, widths=(1024, 1024)),
     "dqn-batch-4096": replace(_DQN, steps=1536, untimed_steps=600, batch_size=4096),
@@ -156,8 +156,8 @@ SWEEP = {
     "dqn-replay-1e7": replace(_BRIEF, capacity=10**7),
     "c51": replace(_DISTRIBUTIONAL, value="c51"),
     "iqn": replace(_DISTRIBUTIONAL, value="iqn", quantiles=32),
-    "ppo-16-envs": replace(_PPO, num_envs=16),
-    "ppo-256-envs": replace(_PPO, num_envs=256),
+    "ppo-16-envs": replace(_PPO, steps=40_960, num_envs=16),
+    "ppo-256-envs": replace(_PPO, steps=40_960, num_envs=256),
     "ppo-width-1024": replace(
         _PPO,
         steps=1024,

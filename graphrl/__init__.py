@@ -27,7 +27,7 @@ from graphrl.errors import (
     NotInstalledError,
     SpecError,
 )
-from graphrl.execution.backend import installed_backends
+from graphrl.execution.choosing import installed_backends
 from graphrl.execution.foreign import KerasLayer, TorchModule
 from graphrl.graph import Component, Variable, graph_fn
 from graphrl.ops import Tensor

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from graphrl import ops, seeding, spaces, tree
-from graphrl.execution.backend import installed_backends
+from graphrl.execution.choosing import installed_backends
 from graphrl.execution.executor import Executor
 from graphrl.graph import Builder, Component, EntryPoint, Mode, with_episode_state
 from graphrl.graph.gradients import variable_gradients

@@ -4,7 +4,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from graphrl.execution.backend import installed_backends
+from graphrl.execution.choosing import installed_backends
 
 BACKENDS = ("numpy", "torch", "tensorflow")
 

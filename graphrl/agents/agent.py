@@ -19,7 +19,7 @@ from graphrl.agents.rollout_learner import RolloutLearner
 from graphrl.components import Optimizer
 from graphrl.envs import EnvSource, codec_for
 from graphrl.errors import DataError, SpecError
-from graphrl.execution.backend import Device
+from graphrl.execution.choosing import Device
 from graphrl.execution.executor import Executor
 from graphrl.spaces import AnySpace
 from graphrl.spaces.codec import Codec, Info

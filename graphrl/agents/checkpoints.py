@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from graphrl import spaces, storage
 from graphrl.agents.algorithm import Algorithm
 from graphrl.errors import DataError
-from graphrl.execution.backend import Device, is_installed
+from graphrl.execution.choosing import Device, is_installed
 from graphrl.spaces.codec import Codec
 from graphrl.spaces.team_codec import TeamCodec
 from graphrl.spec_files import SpecSource

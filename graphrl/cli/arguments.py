@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from graphrl.cli import commands
-from graphrl.execution.backend import BACKENDS, Device
+from graphrl.execution.choosing import BACKENDS, Device
 
 _SHARED: dict[str, dict[str, Any]] = {
     "spec": {"metavar": "SPEC", "help": "a JSON file, or a shipped spec's name"},

@@ -12,7 +12,7 @@ import graphrl
 from graphrl import Agent, Algorithm, Evaluate, Evaluation, GraphRLError, SpecError
 from graphrl.agents import checkpoints
 from graphrl.cli.catalog import describe_fields, kinds, reference
-from graphrl.execution.backend import Device, cheapest_backend
+from graphrl.execution.choosing import Device, cheapest_backend
 from graphrl.overrides import apply_override
 from graphrl.runs import diagrams, plots, video
 from graphrl.schema import json_schema
@@ -112,7 +112,7 @@ def train(options: Namespace) -> None:
     steps, updates, seconds = result.steady
     if updates:
         rate = f"{steps / seconds:,.0f} steps/s ({steps:,} steps, {updates:,} updates)"
-        print(f"Speed after the first round: {rate}")
+        print(f"Steady speed: {rate}")
     print(f"Saved in {folder}")
     if result.evaluation is not None:
         print(_summary(result.evaluation))

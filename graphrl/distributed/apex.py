@@ -10,7 +10,7 @@ from graphrl.agents.replay_learner import ReplayLearner, priorities
 from graphrl.distributed.sampling import Sampling
 from graphrl.distributed.shard import Settlement, Shard, Store
 from graphrl.errors import SpecError
-from graphrl.execution.backend import cheapest_backend
+from graphrl.execution.choosing import cheapest_backend
 from graphrl.execution.ray_cluster import Call, Pool
 from graphrl.tree import map_leaves
 

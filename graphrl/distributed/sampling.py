@@ -12,7 +12,7 @@ from graphrl.agents import Agent, Execution, OffPolicy, OnPolicy
 from graphrl.components.memories.fragments import Inbox
 from graphrl.distributed.sampler import Job, Sampler
 from graphrl.envs import EnvSource
-from graphrl.execution.backend import cheapest_backend
+from graphrl.execution.choosing import cheapest_backend
 from graphrl.execution.ray_cluster import Call, Pool, connected
 from graphrl.execution.worker import Finished
 

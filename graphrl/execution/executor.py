@@ -7,15 +7,8 @@ import numpy as np
 
 from graphrl import ops
 from graphrl.errors import DataError
-from graphrl.execution.backend import (
-    Backend,
-    Device,
-    Function,
-    check_backend,
-    in_turn,
-    load_backend,
-    place,
-)
+from graphrl.execution.backend import Backend, Function, in_turn
+from graphrl.execution.choosing import Device, choose_backend, load_backend
 from graphrl.execution.staging import stored
 from graphrl.execution.threads import MIN_THREADED_PRODUCTS, on_one_thread
 from graphrl.graph import Graph, Mode, Variable
@@ -52,7 +45,7 @@ class Executor:
 
     def __init__(self, graph: Graph, backend: str = "numpy", device: Device = "cpu") -> None:
         self.graph, self._numpy = graph, load_backend("numpy")
-        self.backend = place(load_backend(check_backend(graph, backend)), device, graph)
+        self.backend = choose_backend(graph, backend, device)
         # Once a block this large has been freed, glibc keeps smaller ones for reuse. Else the
         # temporaries of each update go back to the system, and their pages fault in again.
         np.empty(_REUSED_BYTES, np.uint8)

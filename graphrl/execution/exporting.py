@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphrl.errors import DataError, import_extra
-from graphrl.execution.backend import check_backend, load_backend
+from graphrl.execution.choosing import check_backend, load_backend
 from graphrl.execution.executor import Executor
 from graphrl.graph.frame import Frame, new_host
 from graphrl.ops import Primitives, Tensor

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphrl import ops, tree
 from graphrl.errors import BuildError, import_extra
-from graphrl.execution.backend import load_backend
+from graphrl.execution.choosing import load_backend
 from graphrl.graph import Component, Variable, graph_fn
 from graphrl.ops import Tensor
 from graphrl.spaces import Box

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,6 +23,8 @@ from graphrl.graph.frame import Frame
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
+_COSINE_SERIES = [(-1) ** k / math.factorial(2 * k) for k in reversed(range(8))]
+
 
 def _pick(x: Tensor, index: Tensor) -> Tensor:
     axis = index.ndim
@@ -32,6 +35,15 @@ def _pick(x: Tensor, index: Tensor) -> Tensor:
     # Unlike a gather, this fuses with its neighbours, forwards and backwards.
     reduce = tf.reduce_any if x.dtype == tf.bool else tf.reduce_sum
     return reduce(tf.where(chosen, x, tf.zeros((), x.dtype)), axis)
+
+
+def _cos(x: Tensor) -> Tensor:
+    # XLA's own is not vectorised on a CPU, and would take most of an IQN update.
+    half_turns = tf.cast(x, tf.float64) / math.pi
+    whole = tf.stop_gradient(tf.floor(half_turns + 0.5))
+    rest = tf.cast((half_turns - whole) * math.pi, x.dtype)
+    sign = tf.cast(1 - 2 * (whole - 2 * tf.floor(whole / 2)), x.dtype)
+    return sign * tf.math.polyval(_COSINE_SERIES, rest * rest)
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
@@ -69,7 +81,6 @@ def _in_trace(name: str) -> Callable[..., Any]:
 
 _SAME_NAME = [
     "abs",
-    "cos",
     "exp",
     "expm1",
     "log",
@@ -85,6 +96,7 @@ _SAME_NAME = [
 class TensorFlowBackend(Backend):
     name = "tensorflow"
     primitives = {name: getattr(tf.math, name) for name in _SAME_NAME} | {
+        "cos": _cos,
         "relu": tf.nn.relu,
         "stop_gradient": tf.stop_gradient,
         "constant": tf.constant,

@@ -33,7 +33,6 @@ class Builder:
         self._first_spaces: dict[Component, str] = {}
         self._spaces: dict[int, tuple[Any, Ranked]] = {}
         """By an array's id. The array is held, so that its id is not used again."""
-        self._calls: list[Call] = []
         self._running: list[Call] = []
         self._has_time = False
         self._located: BuildError | None = None
@@ -42,7 +41,7 @@ class Builder:
 
     def add(self, name: str, entry: EntryPoint) -> EntryPoint:
         """Run an entry point on examples, and fill in what it returns, reads and writes."""
-        self._spaces, self._has_time, self._calls = {}, False, entry.calls
+        self._spaces, self._has_time, self._entry = {}, False, entry
         examples = tree.map_leaves(self._example, entry.inputs)
         with np.errstate(all="ignore"):
             outputs = DryRun(self, self.graph, entry).run(entry.function, *examples)
@@ -55,9 +54,11 @@ class Builder:
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
         """Calls inside are left out of the entry point's record."""
-        recorded = len(self._calls)
+        entry = self._entry
+        recorded, products = len(entry.calls), entry.products
         yield
-        del self._calls[recorded:]
+        del entry.calls[recorded:]
+        entry.products = products
 
     def generator(self, component: Component) -> np.random.Generator:
         """Random numbers for a component that makes its initial weights by itself."""
@@ -91,7 +92,7 @@ class Builder:
         call, met = Call(node, component, inputs, sources), ", ".join(inputs)
         for caller in self._running:
             caller.is_innermost &= not given
-        self._calls.append(call)
+        self._entry.calls.append(call)
         self._running.append(call)
         try:
             if component not in self._first_spaces:

@@ -19,7 +19,7 @@ class DryRun(Frame):
     """Runs both sides of each branch, notes which variables are used, and keeps no changes."""
 
     def __init__(self, builder: Any, graph: Graph, entry: EntryPoint) -> None:
-        counted: Primitives = ops.REFERENCE | {"conv2d": self._conv2d}
+        counted: Primitives = ops.REFERENCE | {"conv2d": self._conv2d, "argsort": self._argsort}
         counted |= dict.fromkeys(("linear", "stacked_linear"), self._linear)
         primitives = {name: passing_on(function) for name, function in counted.items()}
         primitives.update(
@@ -58,6 +58,10 @@ class DryRun(Frame):
         self.entry.products += result.size * kernel[..., 0].size
         self.entry.convolves = True
         return result
+
+    def _argsort(self, x: Tensor) -> Tensor:
+        self.entry.sorts = True
+        return ops.REFERENCE["argsort"](x)
 
     def _cond(
         self, condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]

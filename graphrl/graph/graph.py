@@ -50,6 +50,7 @@ class EntryPoint:
     products: int = 0
     """The multiplications in dense and convolutional layers, for each row of a batch."""
     convolves: bool = False
+    sorts: bool = False
 
 
 @dataclass

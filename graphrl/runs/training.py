@@ -23,6 +23,7 @@ from graphrl.runs.folder import RunFolder
 
 _PAUSE_EVERY_STEPS = 250
 _RECENT_EPISODES = 20
+_COLD_ROUNDS = 2  # With several environments, the first round is smaller than the others.
 
 
 class Progress(NamedTuple):
@@ -45,7 +46,7 @@ class Training:
     metrics: dict[str, float]
     """Of the last update."""
     steady: Progress
-    """The part after the first round of updates, which pays for tracing and compiling."""
+    """The part after the first two rounds of updates, which pay for tracing and compiling."""
     evaluation: Evaluation | None
     """The last one, if there was any."""
 
@@ -123,7 +124,7 @@ class _Loop:
     def __init__(self, session: Session, folder: RunFolder | None, bar: Any) -> None:
         self.session, self.agent, self.folder, self.bar = session, session.agent, folder, bar
         self.start = self.last_logged = self._since(Progress(0, 0, 0))
-        self.warm: Progress | None = None
+        self.warm, self.rounds = self.start, 0
         self.returns: list[float] = []
         self.logged_returns = 0
         self.episode_hooks = session.hooks("on_episode_end")
@@ -164,7 +165,7 @@ class _Loop:
                     self.bar.set_postfix_str(f"return {recent:.1f}", refresh=False)
                 self.bar.update(min(agent.steps, end) - self.start.steps - self.bar.n)
         self.bar.close()
-        steady = self._since(self.warm or self.start)
+        steady = self._since(self.warm)
         self._keep()
         total = self._since(self.start)
         session.notify("on_end")
@@ -179,8 +180,8 @@ class _Loop:
         step, update_if_due = self.collector.step, self.collector.update_if_due
         while host.steps < until and not session.stopped:
             step()
-            if update_if_due() and self.warm is None:
-                self.warm = self._since(Progress(0, 0, 0))
+            if update_if_due() and self.rounds < _COLD_ROUNDS:
+                self.warm, self.rounds = self._since(Progress(0, 0, 0)), self.rounds + 1
 
     def _keep(self) -> None:
         """Bring the agent up to date, and save it if there is a run folder."""

@@ -3,7 +3,7 @@ from hypothesis import strategies as st
 
 import graphrl
 from graphrl import demonstrations
-from graphrl.execution.backend import installed_backends
+from graphrl.execution.choosing import installed_backends
 from tests.helpers import (
     Noise,
     action_spaces,

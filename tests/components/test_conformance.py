@@ -8,7 +8,7 @@ from graphrl import Component, components, graph_fn, ops
 from graphrl.components.memories.records import Batch
 from graphrl.components.optimizers import Optimizer
 from graphrl.components.values.heads import ActionHead
-from graphrl.execution.backend import installed_backends
+from graphrl.execution.choosing import installed_backends
 from graphrl.spaces import Box, Dict, Discrete, MultiDiscrete, Ranked, Tuple, unbounded
 from graphrl.spec import registered
 from graphrl.testing import ComponentTest

@@ -5,7 +5,7 @@ import pytest
 import graphrl
 from graphrl import SpecError, tree
 from graphrl.execution import torch_backend
-from graphrl.execution.backend import load_backend
+from graphrl.execution.choosing import load_backend
 from tests.helpers import assert_same_weights, dense, linear, make_agent
 
 torch = pytest.importorskip("torch")

@@ -6,7 +6,7 @@ import pytest
 
 import graphrl
 from graphrl import Component, DataError, SpecError, Variable, graph_fn, ops
-from graphrl.execution.backend import installed_backends
+from graphrl.execution.choosing import installed_backends
 from graphrl.execution.staging import MAX_TRACES
 from graphrl.testing import ComponentTest
 from tests.helpers import assert_same_weights, floats, linear, make_agent
@@ -144,3 +144,20 @@ def test_component_test_notices_a_disagreement():
     test = ComponentTest(lambda x: x if isinstance(x, np.ndarray) else x * 1.001, floats(3))
     with pytest.raises(AssertionError, match="output differs between torch and numpy"):
         test.assert_backends_agree()
+
+
+@pytest.mark.parametrize(
+    ("installed", "fields", "expected"),
+    [
+        (["numpy", "torch", "tensorflow"], {}, "tensorflow"),
+        (["numpy", "torch", "tensorflow"], {"value": {"type": "qr", "quantiles": 200}}, "torch"),
+        (["numpy", "torch"], {}, "numpy"),
+        (["numpy", "torch"], {"network": [{"type": "gru", "units": 4}]}, "torch"),
+        (["numpy", "torch"], {"network": [{"type": "dense", "units": 512}] * 2}, "torch"),
+        (["numpy"], {"value": {"type": "qr", "quantiles": 200}}, "numpy"),
+    ],
+)
+def test_auto_goes_by_the_work_and_by_what_is_installed(monkeypatch, installed, fields, expected):
+    pytest.importorskip(expected)
+    monkeypatch.setattr("graphrl.execution.choosing.installed_backends", lambda: installed)
+    assert make_agent("CartPole-v1", "auto", **fields).backend == expected

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from graphrl import Component, Variable, graph_fn, ops, tree
-from graphrl.execution.backend import load_backend
+from graphrl.execution.choosing import load_backend
 from graphrl.graph import Counter
 from graphrl.spaces import Box, Discrete, MultiDiscrete, Ranked
 from graphrl.testing import ComponentTest
@@ -169,3 +169,10 @@ def test_large_products_agree_too(function, shapes):
     """PyTorch has other kernels for these."""
     inputs = [Ranked(Box(-0.1, 0.1, shape), batch=False) for shape in shapes]
     ComponentTest(function, *inputs).assert_backends_agree()
+
+
+def test_the_cosine_and_its_slope_are_exact_far_from_zero(backend):
+    x = np.random.default_rng(0).normal(size=(100, 4)).astype(np.float32) * f32(1, 10, 1e3, 1e6)
+    test = ComponentTest(ops.cos, floats(4), backend=backend)
+    np.testing.assert_allclose(test(x), np.cos(x.astype(float)), atol=3e-7, rtol=0)
+    np.testing.assert_allclose(test.gradients(x)["inputs/0"], -np.sin(x.astype(float)), atol=1e-6)

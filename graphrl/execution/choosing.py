@@ -1,0 +1,100 @@
+"""Finding, loading and choosing backends and devices."""
+
+import importlib.util
+import shutil
+import sys
+from collections.abc import Iterable
+from typing import Any, Literal
+
+from graphrl.errors import BuildError, SpecError, import_extra
+from graphrl.execution.backend import Backend
+from graphrl.graph import EpisodeState, Graph
+from graphrl.spec import Spec, unknown
+
+_LIBRARIES = ("numpy", "torch", "tensorflow")
+BACKENDS = (*_LIBRARIES, "torch_compiled")
+
+Device = Literal["auto", "cpu", "cuda"]
+MIN_GPU_PRODUCTS = 200_000
+"""With fewer multiplications for each sample of an update, "auto" stays on the CPU."""
+MIN_TORCH_PRODUCTS = 100_000
+"""With fewer, NumPy learns faster than define-by-run PyTorch."""
+MIN_TORCH_CONVOLUTION = 5_000_000
+"""With so many, PyTorch's faster convolutions make up for its overhead."""
+
+
+def installed_backends() -> list[str]:
+    """The backends that can run here. Nothing is imported to find out."""
+    return [name for name in _LIBRARIES if importlib.util.find_spec(name)]
+
+
+def is_installed(backend: str) -> bool:
+    """Whether the backend of that name can run here."""
+    return backend.partition("_")[0] in installed_backends()
+
+
+def _needed_libraries(components: Iterable[Any]) -> dict[str, Any]:
+    """The components that wrap a framework's own model, by that framework."""
+    wrappers = [part for part in components if getattr(type(part), "library", None) in _LIBRARIES]
+    return {part.library: part for part in reversed(wrappers)}
+
+
+def cheapest_backend(spec: Spec) -> str:
+    """NumPy, which loads nothing, unless the spec wraps a framework's model."""
+    return next(iter(_needed_libraries(spec.walk())), "numpy")
+
+
+def check_backend(graph: Graph, backend: str) -> str:
+    """Refuse a backend that cannot run a wrapped model; for "auto", choose the one that can."""
+    for library, part in _needed_libraries(graph.paths).items():
+        backend = library if backend == "auto" else backend
+        if backend.lower().partition("_")[0] != library:
+            raise BuildError(
+                f"{graph.paths[part]} wraps a {library} model, which cannot run on {backend}"
+            )
+    return backend
+
+
+def load_backend(name: str) -> Backend:
+    """The backend of that name."""
+    name = name.lower().replace("-", "_")
+    if name not in BACKENDS:
+        raise SpecError(unknown("backend", name, ["auto", *BACKENDS]))
+    return import_extra(f"graphrl.execution.{name}_backend", name.partition("_")[0]).BACKEND
+
+
+def _products(graph: Graph) -> int:
+    return max(entry.products for entry in graph.entry_points.values())
+
+
+def _wants_gpu(graph: Graph, device: Device) -> bool:
+    return device == "cuda" or (device == "auto" and _products(graph) >= MIN_GPU_PRODUCTS)
+
+
+def _fastest(graph: Graph, device: Device) -> str:
+    """The installed backend that the benchmarks show to be fastest for such a graph."""
+    entries, installed = graph.entry_points.values(), installed_backends()
+    held = (x for part in graph.paths for x in part.attributes().values())
+    is_plain = not any(isinstance(x, EpisodeState) for x in held)
+    if any(x.sorts or (x.convolves and x.products >= MIN_TORCH_CONVOLUTION) for x in entries):
+        order = ["torch", "tensorflow", "numpy"]
+    elif is_plain and device != "cuda" and _products(graph) < MIN_TORCH_PRODUCTS:
+        order = ["tensorflow", "numpy"]
+    else:
+        order = ["tensorflow", "torch", "numpy"]
+    order = [name for name in order if name in installed]
+    # Only one of two frameworks may be built for the GPU, and asking both takes seconds.
+    if _wants_gpu(graph, device) and shutil.which("nvidia-smi"):
+        return next((name for name in order if load_backend(name).has_gpu()), order[0])
+    return order[0]
+
+
+def choose_backend(graph: Graph, name: str, device: Device) -> Backend:
+    """A backend on a device. Either may be "auto"."""
+    if (name := check_backend(graph, name.lower())) == "auto":
+        name = _fastest(graph, device)
+        print(f"graphrl: using the {name} backend", file=sys.stderr)
+    backend = load_backend(name)
+    if device == "cuda" and not backend.has_gpu():
+        raise SpecError(f"the {backend.name} backend finds no CUDA device here", ("device",))
+    return backend.on("cuda" if _wants_gpu(graph, device) and backend.has_gpu() else "cpu")
