@@ -29,6 +29,7 @@ Command = tuple[list[str], dict[str, str]]
 def measure(command: Command) -> Figures:
     """The figures of one fresh process."""
     arguments, variables = command
+    variables = variables | {"PYTHONDONTWRITEBYTECODE": ""}  # Else start-up includes compiling.
     done = subprocess.run(
         arguments, cwd=ROOT, env=os.environ | variables, capture_output=True, text=True
     )
