@@ -75,13 +75,14 @@ def _fastest(graph: Graph, device: Device) -> str:
     """The installed backend that the benchmarks show to be fastest for such a graph."""
     entries, installed = graph.entry_points.values(), installed_backends()
     held = (x for part in graph.paths for x in part.attributes().values())
-    is_plain = not any(isinstance(x, EpisodeState) for x in held)
-    if any(x.sorts or (x.convolves and x.products >= MIN_TORCH_CONVOLUTION) for x in entries):
+    remembers = any(isinstance(x, EpisodeState) for x in held)
+    is_small = not remembers and device != "cuda" and _products(graph) < MIN_TORCH_PRODUCTS
+    if any(entry.sorts for entry in entries):  # XLA's sort is slow.
+        order = ["torch", "numpy"] if is_small else ["torch", "tensorflow", "numpy"]
+    elif any(x.convolves and x.products >= MIN_TORCH_CONVOLUTION for x in entries):
         order = ["torch", "tensorflow", "numpy"]
-    elif is_plain and device != "cuda" and _products(graph) < MIN_TORCH_PRODUCTS:
-        order = ["tensorflow", "numpy"]
     else:
-        order = ["tensorflow", "torch", "numpy"]
+        order = ["tensorflow", "numpy"] if is_small else ["tensorflow", "torch", "numpy"]
     order = [name for name in order if name in installed]
     # Only one of two frameworks may be built for the GPU, and asking both takes seconds.
     if _wants_gpu(graph, device) and shutil.which("nvidia-smi"):

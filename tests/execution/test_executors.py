@@ -154,7 +154,7 @@ def test_component_test_notices_a_disagreement():
         (["numpy", "torch"], {}, "numpy"),
         (["numpy", "torch"], {"network": [{"type": "gru", "units": 4}]}, "torch"),
         (["numpy", "torch"], {"network": [{"type": "dense", "units": 512}] * 2}, "torch"),
-        (["numpy"], {"value": {"type": "qr", "quantiles": 200}}, "numpy"),
+        (["numpy", "tensorflow"], {"value": {"type": "qr", "quantiles": 64}}, "numpy"),
     ],
 )
 def test_auto_goes_by_the_work_and_by_what_is_installed(monkeypatch, installed, fields, expected):
