@@ -136,10 +136,12 @@ def on_a_cluster_of_two_nodes():
         cluster = Cluster(True, head_node_args={"num_cpus": 1, "include_dashboard": False})
         try:
             cluster.add_node(num_cpus=1)
-            apex_joins_and_resumes(cluster.address)
             ray.init(cluster.address)
             for case in (policy_gradients, other_memories, failing_environments):
                 case()
+            ray.shutdown()
+            # Last, as a node that has only just joined keeps what was meant for another.
+            apex_joins_and_resumes(cluster.address)
         finally:
             ray.shutdown()
             cluster.shutdown()
