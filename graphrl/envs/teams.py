@@ -1,5 +1,6 @@
 """PettingZoo environments."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -39,19 +40,24 @@ def make_team(name: str, options: Mapping[str, Any]) -> Any:
     if (name := ids[name.lower()]) not in pettingzoo.parallel_registry:
         raise BuildError(f"{name} {_TURN_BASED}")
     try:
-        return _without_checks(pettingzoo.make("parallel", name, **options))
+        return _streamlined(pettingzoo.make("parallel", name, **options))
     except Exception as error:
         if isinstance(error.__cause__, ImportError):
             raise NotInstalledError(str(error)) from error
         raise
 
 
-def _without_checks(env: Any) -> Any:
-    """Drop the wrappers that only check calls. graphrl's are right, and they slow each step."""
+def _streamlined(env: Any) -> Any:
+    """Drop the work that PettingZoo adds when it converts an environment to the Parallel API."""
+    conversions = import_extra("pettingzoo.utils.conversions", "multiagent")
+    if type(env) is not conversions.aec_to_parallel_wrapper:
+        return env
     wrappers = import_extra("pettingzoo.utils.wrappers", "multiagent")
-    checks = wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper
-    while type(vars(env).get("aec_env")) in checks:
+    # These only check calls, and graphrl's are right.
+    while type(env.aec_env) in (wrappers.OrderEnforcingWrapper, wrappers.AssertOutOfBoundsWrapper):
         env.aec_env = env.aec_env.env
+    # The conversion asks for each agent's observation before its turn, and never reads it.
+    env.aec_env.last = functools.partial(env.aec_env.last, observe=False)
     return env
 
 
