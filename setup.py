@@ -1,5 +1,5 @@
-"""Everything is declared in pyproject.toml; this file serves tools that look for setup.py."""
+"""Lists the packages, as the shipped specs lie beside the package but are installed inside it."""
 
-from setuptools import setup
+from setuptools import find_packages, setup
 
-setup()
+setup(packages=[*find_packages(include=["graphrl*"]), "graphrl.agents_specs"])

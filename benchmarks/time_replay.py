@@ -16,7 +16,7 @@ Sample = Callable[[np.ndarray], object]
 def graphrl(capacity: int) -> tuple[Add, Sample]:
     from graphrl.components import Prioritized
     from graphrl.spaces import Branches, Discrete, unbounded
-    from graphrl.spaces.codec import Seen
+    from graphrl.spaces.codec import Observed
 
     memory = Prioritized(capacity=capacity, beta=0.4)
     memory.allocate(unbounded((4,)), Branches(Discrete(2)), linked=False)
@@ -25,7 +25,9 @@ def graphrl(capacity: int) -> tuple[Add, Sample]:
     def add(
         observation: np.ndarray, action: np.ndarray, reward: np.ndarray, done: np.ndarray
     ) -> None:
-        steps.add(Seen(observation, None), action, reward, done, Seen(observation, None), unlinked)
+        steps.add(
+            Observed(observation, None), action, reward, done, Observed(observation, None), unlinked
+        )
 
     def sample(priorities: np.ndarray) -> object:
         slots, weights = memory.draw((BATCH_SIZE,), 0, rng)

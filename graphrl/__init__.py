@@ -34,7 +34,8 @@ from graphrl.ops import Tensor
 from graphrl.runs.callbacks import Callback, Evaluate, Session
 from graphrl.runs.evaluation import Evaluation, evaluate
 from graphrl.runs.export import export
-from graphrl.runs.training import Training, train
+from graphrl.runs.loop import Training
+from graphrl.runs.training import train
 
 __all__ = [
     "A2C",

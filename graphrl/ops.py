@@ -91,15 +91,23 @@ abs = _elementwise("abs", np.abs)
 cos = _elementwise("cos", np.cos)
 exp = _elementwise("exp", np.exp)
 expm1 = _elementwise("expm1", np.expm1)
+floor = _elementwise("floor", np.floor)
 log = _elementwise("log", np.log)
 relu = _elementwise("relu", lambda x: np.maximum(x, _ZERO))
 round = _elementwise("round", np.rint)
 sigmoid = _elementwise("sigmoid", lambda x: 0.5 * np.tanh(0.5 * x) + 0.5)
 sign = _elementwise("sign", np.sign)
+sin = _elementwise("sin", np.sin)
 softplus = _elementwise("softplus", lambda x: np.logaddexp(x, 0))
 sqrt = _elementwise("sqrt", np.sqrt)
 stop_gradient = _elementwise("stop_gradient", lambda x: x)
 tanh = _elementwise("tanh", np.tanh)
+
+
+@primitive
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    """The angle of each point (x, y), between -pi and pi. Both have the same shape."""
+    return np.arctan2(y, x)
 
 
 @primitive
@@ -236,6 +244,17 @@ def pick(x: Tensor, index: Tensor) -> Tensor:
 def take(table: Tensor, index: Tensor) -> Tensor:
     """Rows of a table: `table` [N, ...] and `index` [B] give [B, ...]."""
     return table.take(index, 0)
+
+
+@primitive
+def scatter(table: Tensor, index: Tensor, rows: Tensor) -> Tensor:
+    """A copy of `table` [N, ...] with `rows` [B, ...] at `index` [B]. No gradient flows through.
+
+    Which row a repeated index gets is left open.
+    """
+    table = table.copy()
+    table[index] = rows
+    return table
 
 
 @primitive
@@ -379,6 +398,21 @@ def minimum(x: Tensor, y: Tensor) -> Tensor:
 def maximum(x: Tensor, y: Tensor) -> Tensor:
     """The greater of each pair. `y` may be a Python number; at a tie, `x` gets the gradient."""
     return where(x >= y, x, y)
+
+
+def min(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
+    """The least value along an axis. Ties share the gradient."""
+    return -max(-x, axis, keepdims)
+
+
+def any(flags: Tensor, axis: Axis = None) -> Tensor:
+    """Whether any flag is set, along an axis or at all."""
+    return sum(cast(flags, "int64"), axis) > 0
+
+
+def softmax(x: Tensor) -> Tensor:
+    """Probabilities from logits along the last axis."""
+    return exp(log_softmax(x))
 
 
 def zeros(shape: Shape, dtype: str = "float32") -> Tensor:

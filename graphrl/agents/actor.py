@@ -10,7 +10,7 @@ from graphrl.components.memories.rollouts import Rollouts
 from graphrl.components.memories.transitions import NO_STEP
 from graphrl.errors import DataError
 from graphrl.graph import Mode
-from graphrl.spaces.codec import ALL_ROWS, Rows, Seen, Step, replace_rows, take_rows
+from graphrl.spaces.codec import ALL_ROWS, Observed, Rows, Step, replace_rows, take_rows
 from graphrl.tree import Tree
 
 if TYPE_CHECKING:
@@ -26,9 +26,11 @@ class Actor:
     It starts from the first observations of new episodes, or from what `get_state` gave.
     """
 
-    def __init__(self, agent: "Agent", mode: Mode, first: Seen | dict[str, Any]) -> None:
+    def __init__(self, agent: "Agent", mode: Mode, first: Observed | dict[str, Any]) -> None:
         self.agent, self.codec, self.collects = agent, agent.codec, mode == "collect"
-        self.count = len(tree.leaves(first)[0] if isinstance(first, Seen) else first["previous"])
+        self.count = len(
+            tree.leaves(first)[0] if isinstance(first, Observed) else first["previous"]
+        )
         self._act = agent.functions.acting(f"{mode}/act", self.count)
         self._preprocess = agent.functions.preprocess[mode]
         self._preprocess_reward = agent.functions.reward
@@ -40,11 +42,11 @@ class Actor:
         self.network_state: Tree = {}
         self._next_network_state: Tree = {}
         self.previous = np.full(self.count, NO_STEP)
-        if isinstance(first, Seen):
+        if isinstance(first, Observed):
             self.seen = self._process(ALL_ROWS, checked(first), {})
             """The latest observations, as they are stored."""
         else:
-            self.seen, self.previous[:] = Seen(*first["seen"]), first["previous"]
+            self.seen, self.previous[:] = Observed(*first["seen"]), first["previous"]
             self.preprocessor_state = first["preprocessor_state"]
             self.network_state = self._next_network_state = first["network_state"]
 
@@ -90,7 +92,7 @@ class Actor:
         if step.restarted is not None and step.first is not None:
             self.restart(step.restarted, step.first)
 
-    def advance(self, rows: Rows, seen: Seen) -> Seen:
+    def advance(self, rows: Rows, seen: Observed) -> Observed:
         """Move some episodes on to new observations, and return those as they are stored."""
         self.network_state = self._next_network_state
         if self._preprocess is not None:
@@ -100,7 +102,7 @@ class Actor:
         self.seen = seen if rows is ALL_ROWS else self.codec.replace_rows(self.seen, rows, seen)
         return seen
 
-    def restart(self, rows: np.ndarray, first: Seen) -> None:
+    def restart(self, rows: np.ndarray, first: Observed) -> None:
         """Begin new episodes in some rows."""
         self.previous[rows] = NO_STEP
 
@@ -123,16 +125,16 @@ class Actor:
         agents = self.codec.branches.shape[0]
         return (rows[:, None] * agents + np.arange(agents)).ravel()
 
-    def _process(self, rows: Rows, seen: Seen, state: Tree) -> Seen:
+    def _process(self, rows: Rows, seen: Observed, state: Tree) -> Observed:
         if self._preprocess is None:
             return seen
         observation, state = self._preprocess(state, seen.observation)
         self.preprocessor_state = replace_rows(
             self.preprocessor_state, self._state_rows(rows), state
         )
-        return Seen(observation, seen.mask)
+        return Observed(observation, seen.mask)
 
-    def _settle_dead_ends(self, step: Step) -> tuple[Seen, np.ndarray]:
+    def _settle_dead_ends(self, step: Step) -> tuple[Observed, np.ndarray]:
         """An episode's last state may have no legal action; then nothing follows it."""
         observation, mask = step.following
         assert mask is not None
@@ -142,10 +144,16 @@ class Actor:
         if not set(np.flatnonzero(stuck)) <= set(step.ended):
             raise DataError(_NO_LEGAL_ACTION)
         mask = np.where(stuck[:, None, None], self.codec.branches.real, mask)
-        return Seen(observation, mask), step.terminated | stuck
+        return Observed(observation, mask), step.terminated | stuck
 
     def _store(
-        self, rows: Rows, before: Seen, actions: Tree, reward: Tree, terminated: Tree, after: Seen
+        self,
+        rows: Rows,
+        before: Observed,
+        actions: Tree,
+        reward: Tree,
+        terminated: Tree,
+        after: Observed,
     ) -> Slots:
         if self._preprocess_reward is not None:
             reward = self._preprocess_reward({}, reward)[0]
@@ -166,7 +174,7 @@ def _stuck(mask: np.ndarray) -> np.ndarray:
     return ~mask.any(-1).all(-1)  # type: ignore[return-value]
 
 
-def checked(seen: Seen) -> Seen:
+def checked(seen: Observed) -> Observed:
     """`seen`, if each of its rows has a legal action."""
     if seen.mask is not None and np.count_nonzero(_stuck(seen.mask)):
         raise DataError(_NO_LEGAL_ACTION)

@@ -10,7 +10,7 @@ from graphrl.agents.actor import Actor, checked
 from graphrl.demonstrations import Episode
 from graphrl.errors import DataError, SpecError
 from graphrl.spaces import unbounded
-from graphrl.spaces.codec import ALL_ROWS, MASK_KEY, Codec, Seen, Step, take_rows
+from graphrl.spaces.codec import ALL_ROWS, MASK_KEY, Codec, Observed, Step, take_rows
 from graphrl.spaces.reading import Reader
 
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class _Encoded(NamedTuple):
-    seen: Seen
+    seen: Observed
     actions: np.ndarray
     rewards: np.ndarray
     margins: np.ndarray

@@ -7,7 +7,7 @@ import numpy as np
 
 from graphrl.agents.actor import Actor, checked
 from graphrl.errors import DataError
-from graphrl.spaces.codec import ALL_ROWS, Info, Seen
+from graphrl.spaces.codec import ALL_ROWS, Info, Observed
 
 if TYPE_CHECKING:
     from graphrl.agents.agent import Agent
@@ -22,8 +22,8 @@ class OwnLoop:
         self.agent, self.codec = agent, agent.codec
         self._collector: Actor | None = None
         self._evaluator: Actor | None = None
-        self._latest = Seen(None, None)
-        self._acted: dict[bool, tuple[Any, Seen]] = {}
+        self._latest = Observed(None, None)
+        self._acted: dict[bool, tuple[Any, Observed]] = {}
         """By `explore`: the object last acted on, and what it held before any reuse."""
         self._chosen: np.ndarray | None = None
         """The encoded action that exploring gave for this step."""
@@ -40,7 +40,7 @@ class OwnLoop:
         """The inverse of `get_state`."""
         if state is not None:
             self._collector = Actor(self.agent, "collect", state["actor"])
-            self._latest = Seen(*state["latest"])
+            self._latest = Observed(*state["latest"])
 
     def reset(self, explore: bool) -> None:
         """Treat the next observation of one of the episodes as a first one."""
@@ -65,21 +65,21 @@ class OwnLoop:
 
     def peek(self, observation: Any) -> Actor:
         """The evaluating actor as it would be at this observation."""
-        seen = Seen(self.codec.encode([observation], [{}]).observation, None)
+        seen = Observed(self.codec.encode([observation], [{}]).observation, None)
         return self._moved_on(copy.copy(self._evaluator), seen)
 
-    def _moved_on(self, actor: Actor | None, seen: Seen) -> Actor:
+    def _moved_on(self, actor: Actor | None, seen: Observed) -> Actor:
         if actor is None:
             return Actor(self.agent, "evaluate", seen)
         actor.advance(ALL_ROWS, checked(seen))
         return actor
 
-    def _collect_at(self, seen: Seen) -> Actor:
+    def _collect_at(self, seen: Observed) -> Actor:
         """The collecting actor at this observation. An unexpected one starts an episode."""
         if self._collector is None or not self.codec.is_same(self._latest, seen):
             self._collector, self._latest = Actor(self.agent, "collect", seen), seen
         elif seen.mask is not None and self._collector.seen.mask is None:
-            self._collector.seen = Seen(self._collector.seen.observation, checked(seen).mask)
+            self._collector.seen = Observed(self._collector.seen.observation, checked(seen).mask)
         return self._collector
 
     def observe(self, observation: Any, action: Any, result: tuple[Any, ...], states: Any) -> None:

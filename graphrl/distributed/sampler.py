@@ -12,10 +12,10 @@ from graphrl import seeding
 from graphrl.agents import Agent, Algorithm, OffPolicy, OnPolicy
 from graphrl.agents.actor import Actor
 from graphrl.agents.replay_learner import priorities
+from graphrl.agents.worker import Finished, Worker
 from graphrl.components.memories.fragments import Fragment, cut, slots_of
 from graphrl.components.memories.sequences import Sequences
 from graphrl.envs import EnvSource
-from graphrl.execution.worker import Finished, Worker
 from graphrl.spaces.codec import Codec
 
 Weights = dict[str, np.ndarray]

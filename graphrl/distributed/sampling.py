@@ -9,12 +9,12 @@ import gymnasium
 
 from graphrl import seeding
 from graphrl.agents import Agent, Execution, OffPolicy, OnPolicy
+from graphrl.agents.worker import Finished
 from graphrl.components.memories.fragments import Inbox
 from graphrl.distributed.sampler import Job, Sampler
 from graphrl.envs import EnvSource
 from graphrl.execution.choosing import cheapest_backend
 from graphrl.execution.ray_cluster import Call, Pool, connected
-from graphrl.execution.worker import Finished
 
 
 class Sampling:

@@ -13,7 +13,7 @@ from graphrl.spaces.codec import (
     MASK_KEY,
     Codec,
     Info,
-    Seen,
+    Observed,
     Step,
     replace_rows,
     take_rows,
@@ -25,7 +25,7 @@ class Environments:
 
     count: int
 
-    def reset(self, seed: int) -> Seen:
+    def reset(self, seed: int) -> Observed:
         """Start an episode in each."""
         raise NotImplementedError
 
@@ -50,7 +50,7 @@ class EnvList(Environments):
         self._steps = [env.step for env in envs]
         self._recordings = [Recording(None, None, []) for _ in envs]
 
-    def _start(self, rows: Sequence[int], seed: int | None) -> Seen:
+    def _start(self, rows: Sequence[int], seed: int | None) -> Observed:
         starts = []
         for row in rows:
             own_seed = None if seed is None else seed + row
@@ -58,7 +58,7 @@ class EnvList(Environments):
             starts.append(self.envs[row].reset(seed=own_seed))
         return self.codec.encode([start[0] for start in starts], [start[1] for start in starts])
 
-    def reset(self, seed: int) -> Seen:
+    def reset(self, seed: int) -> Observed:
         self._latest = self._start(range(self.count), seed)
         return self._latest
 
@@ -74,7 +74,7 @@ class EnvList(Environments):
         if not step.ended:
             return step
         restarted, first = np.array(step.ended), self._start(step.ended, None)
-        self._latest = Seen(
+        self._latest = Observed(
             replace_rows(step.following.observation, restarted, first.observation), None
         )
         return step._replace(restarted=restarted, first=first)
@@ -87,7 +87,7 @@ class EnvList(Environments):
         if state is None or len(state["recordings"]) != self.count:
             return False
         self._recordings = list(map(Recording.from_state, state["recordings"]))
-        self._latest = Seen(state["observation"], None)
+        self._latest = Observed(state["observation"], None)
         for row, (env, recording) in enumerate(zip(self.envs, self._recordings, strict=True)):
             seen = recording.replay(env, self.codec)
             if seen is None or not self.codec.is_same(
@@ -107,12 +107,12 @@ class Vectorized(Environments):
         self.mode = AutoresetMode(getattr(env.unwrapped, "autoreset_mode", declared))
         self._resetting: np.ndarray | None = None
 
-    def _encode(self, observations: Any, info: Info) -> Seen:
+    def _encode(self, observations: Any, info: Info) -> Observed:
         rows = range(self.count)
         infos = [_info_of(info, row) for row in rows] if MASK_KEY in info else [{}] * self.count
         return self.codec.encode(observations, infos)
 
-    def reset(self, seed: int) -> Seen:
+    def reset(self, seed: int) -> Observed:
         self._resetting = None
         return self._encode(*self.env.reset(seed=seed))
 

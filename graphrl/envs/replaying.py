@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from graphrl.spaces.codec import Codec, Seen
+from graphrl.spaces.codec import Codec, Observed
 
 MAX_RECORDED_STEPS = 100_000
 
@@ -39,7 +39,7 @@ class Recording:
         """The inverse of `get_state`."""
         return cls(state["seed"], state["generator"], state["actions"].tolist())
 
-    def replay(self, env: Any, codec: Codec) -> Seen | None:
+    def replay(self, env: Any, codec: Codec) -> Observed | None:
         """What the environment shows at the end, or None if it plainly went another way."""
         if len(self.actions) >= MAX_RECORDED_STEPS:
             return None

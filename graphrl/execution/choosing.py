@@ -60,7 +60,8 @@ def load_backend(name: str) -> Backend:
     name = name.lower().replace("-", "_")
     if name not in BACKENDS:
         raise SpecError(unknown("backend", name, ["auto", *BACKENDS]))
-    return import_extra(f"graphrl.execution.{name}_backend", name.partition("_")[0]).BACKEND
+    library, _, variant = name.partition("_")
+    return import_extra(f"graphrl.execution.{library}.{variant or 'backend'}", library).BACKEND
 
 
 def _products(graph: Graph) -> int:

@@ -9,8 +9,8 @@ from graphrl import ops
 from graphrl.errors import DataError
 from graphrl.execution.backend import Backend, Function, in_turn
 from graphrl.execution.choosing import Device, choose_backend, load_backend
+from graphrl.execution.numpy.threads import MIN_THREADED_PRODUCTS, on_one_thread
 from graphrl.execution.staging import stored
-from graphrl.execution.threads import MIN_THREADED_PRODUCTS, on_one_thread
 from graphrl.graph import Graph, Mode, Variable
 from graphrl.graph.frame import Frame, Values, new_host
 from graphrl.ops import Tensor

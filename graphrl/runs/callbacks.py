@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphrl.agents import Agent
+from graphrl.agents.worker import Finished
 from graphrl.components.memories.records import Batch
 from graphrl.envs import EnvSource
-from graphrl.execution.worker import Finished
 from graphrl.runs.evaluation import Evaluation, evaluate
 
 

@@ -8,10 +8,10 @@ from typing import Any, Protocol
 from graphrl import seeding
 from graphrl.agents import Agent, OnPolicy
 from graphrl.agents.actor import Actor
+from graphrl.agents.worker import Finished, Worker
 from graphrl.distributed.apex import ApeX
 from graphrl.distributed.sampling import LaggingRollouts, SynchronousRollouts
 from graphrl.envs import Environments, EnvSource
-from graphrl.execution.worker import Finished, Worker
 
 
 class Collector(Protocol):

@@ -7,9 +7,9 @@ import numpy as np
 from graphrl import seeding
 from graphrl.agents.actor import Actor
 from graphrl.agents.agent import Agent, check_is_agent
+from graphrl.agents.worker import Finished, Worker
 from graphrl.envs import EnvSource
 from graphrl.errors import DataError
-from graphrl.execution.worker import Finished, Worker
 
 MAX_EPISODE_STEPS = 200_000
 

@@ -2,12 +2,9 @@
 
 import contextlib
 import functools
-import time
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 from tqdm import tqdm
 
 from graphrl.agents.agent import Agent, check_is_agent
@@ -15,40 +12,10 @@ from graphrl.agents.checkpoints import Folder
 from graphrl.agents.imitating import add_named_demonstrations
 from graphrl.envs import EnvSource
 from graphrl.errors import SpecError
-from graphrl.execution.worker import Finished
 from graphrl.runs.callbacks import Callback, Evaluate, Session
-from graphrl.runs.collecting import Collector, collecting
-from graphrl.runs.evaluation import Evaluation
+from graphrl.runs.collecting import collecting
 from graphrl.runs.folder import RunFolder
-
-_PAUSE_EVERY_STEPS = 250
-_RECENT_EPISODES = 20
-_COLD_ROUNDS = 2  # With several environments, the first round is smaller than the others.
-
-
-class Progress(NamedTuple):
-    """An amount of training."""
-
-    steps: int
-    updates: int
-    seconds: float
-
-
-@dataclass(frozen=True)
-class Training:
-    """What one call of `train` did."""
-
-    steps: int
-    updates: int
-    seconds: float
-    returns: list[float]
-    """Of the episodes that ended, in order."""
-    metrics: dict[str, float]
-    """Of the last update."""
-    steady: Progress
-    """The part after the first two rounds of updates, which pay for tracing and compiling."""
-    evaluation: Evaluation | None
-    """The last one, if there was any."""
+from graphrl.runs.loop import Loop, Training
 
 
 def train(
@@ -90,7 +57,7 @@ def train(
             tqdm(total=run.steps, unit="step", disable=not progress, dynamic_ncols=True)
         )
         stack.enter_context(agent.learner.watched(*_update_hooks(session)))
-        loop = _Loop(session, folder, bar)
+        loop = Loop(session, folder, bar)
         return loop.run(stack.enter_context(collecting(agent, env, envs, loop.ended)), run.steps)
 
 
@@ -116,87 +83,3 @@ def _with_evaluation(agent: Agent, env: EnvSource, callbacks: Sequence[Callback]
 def _update_hooks(session: Session) -> list[Any]:
     names = ("on_update_start", "on_update_end")
     return [functools.partial(session.notify, n) if session.hooks(n) else None for n in names]
-
-
-class _Loop:
-    """Steps and updates. Between stretches of them, it attends to timers, logs and checkpoints."""
-
-    def __init__(self, session: Session, folder: RunFolder | None, bar: Any) -> None:
-        self.session, self.agent, self.folder, self.bar = session, session.agent, folder, bar
-        self.start = self.last_logged = self._since(Progress(0, 0, 0))
-        self.warm, self.rounds = self.start, 0
-        self.returns: list[float] = []
-        self.logged_returns = 0
-        self.episode_hooks = session.hooks("on_episode_end")
-
-    def _since(self, mark: Progress) -> Progress:
-        agent, seconds = self.agent, time.perf_counter() - mark.seconds
-        return Progress(agent.steps - mark.steps, agent.updates - mark.updates, seconds)
-
-    def ended(self, episode: Finished) -> None:
-        """Take note of an episode."""
-        self.returns.append(episode.total_reward)
-        for hook in self.episode_hooks:
-            hook(self.session, episode)
-
-    def run(self, collector: Collector, steps: int) -> Training:
-        """Train for so many steps."""
-        session, agent, end = self.session, self.agent, self.agent.steps + steps
-        self.collector, agent.episodes = collector, None  # They are out of date from the next step.
-        session.notify("on_start")
-        session.every(agent.spec.run.log_every_steps, self._log)
-        if (dqfd := agent.algorithm.imitation()) is not None:
-            while agent.updates < dqfd.pretrain_updates and not session.stopped:
-                per_round = agent.learner.algorithm.updates_per_round
-                agent.update(min(dqfd.pretrain_updates - agent.updates, per_round))
-        agent.learner.forget_due()  # Steps observed by hand are the user's to learn from.
-        while (before := agent.steps) < end and not session.stopped:
-            multiples = [(before // every + 1) * every for every, _ in session.timers]
-            self._stretch(min(end, before + _PAUSE_EVERY_STEPS, *multiples))
-            for multiple, timer in zip(multiples, session.timers, strict=False):
-                if agent.steps >= multiple:
-                    timer.action(session)
-            if self.folder is not None and self.folder.save_is_due():
-                self._keep()
-                agent.episodes = None
-            if not self.bar.disable:
-                if self.returns:
-                    recent = np.mean(self.returns[-_RECENT_EPISODES:])
-                    self.bar.set_postfix_str(f"return {recent:.1f}", refresh=False)
-                self.bar.update(min(agent.steps, end) - self.start.steps - self.bar.n)
-        self.bar.close()
-        steady = self._since(self.warm)
-        self._keep()
-        total = self._since(self.start)
-        session.notify("on_end")
-        if session.logged or agent.steps > self.last_logged.steps:
-            self._log(session)
-        return Training(
-            *total, self.returns, dict(agent.learner.metrics), steady, session.evaluation
-        )
-
-    def _stretch(self, until: int) -> None:
-        session, host = self.session, self.agent.executor.host
-        step, update_if_due = self.collector.step, self.collector.update_if_due
-        while host.steps < until and not session.stopped:
-            step()
-            if update_if_due() and self.rounds < _COLD_ROUNDS:
-                self.warm, self.rounds = self._since(Progress(0, 0, 0)), self.rounds + 1
-
-    def _keep(self) -> None:
-        """Bring the agent up to date, and save it if there is a run folder."""
-        self.collector.keep()
-        if self.folder is not None:
-            self.folder.save()
-
-    def _log(self, session: Session) -> None:
-        agent, passed = self.agent, self._since(self.last_logged)
-        row: dict[str, float] = {"steps": agent.steps}
-        if passed.steps:
-            row |= {"updates": agent.updates, "steps_per_second": passed.steps / passed.seconds}
-            row |= agent.learner.metrics if passed.updates else {}
-        if returns := self.returns[self.logged_returns :]:
-            row["episode_return"] = sum(returns) / len(returns)
-        row, session.logged = row | session.logged, {}
-        self.last_logged, self.logged_returns = self._since(Progress(0, 0, 0)), len(self.returns)
-        session.notify("on_log", row)

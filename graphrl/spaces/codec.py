@@ -18,7 +18,7 @@ MASK_KEY = "action_mask"
 Info = Mapping[str, Any]
 
 
-class Seen(NamedTuple):
+class Observed(NamedTuple):
     """A batch of observations, and their legal actions [B, K, A] or None if all are legal."""
 
     observation: Tree
@@ -34,14 +34,14 @@ class Step(NamedTuple):
 
     rows: Rows
     """The environments that took their action. The next four fields have an entry for each."""
-    following: Seen
+    following: Observed
     reward: np.ndarray
     terminated: np.ndarray
     ended: list[int]
     """The positions among `rows` whose episode terminated or was cut."""
     restarted: np.ndarray | None = None
     """The environments that began an episode, and what they saw first."""
-    first: Seen | None = None
+    first: Observed | None = None
 
 
 class Codec:
@@ -66,7 +66,7 @@ class Codec:
         self._reader = Reader(self.input_space, "observation")
         self.encode_rewards = Reader(unbounded(()), "reward")
 
-    def encode(self, observations: Any, infos: Sequence[Info]) -> Seen:
+    def encode(self, observations: Any, infos: Sequence[Info]) -> Observed:
         """Encode a list or batch of observations, with one info for each."""
         encoded = self._reader(observations)
         if self._may_hide_mask and isinstance(observations, list) and MASK_KEY in observations[0]:
@@ -82,8 +82,8 @@ class Codec:
         branches = self.branches
         if masks and any(mask is not None for mask in masks):
             legal = [branches.real if m is None else branches.encode_mask(m) for m in masks]
-            return Seen(encoded, np.array(legal))
-        return Seen(encoded, self.legal(None, len(infos)) if branches.padded else None)
+            return Observed(encoded, np.array(legal))
+        return Observed(encoded, self.legal(None, len(infos)) if branches.padded else None)
 
     def has_masks(self) -> bool:
         """Whether the environment is known to give action masks."""
@@ -104,11 +104,11 @@ class Codec:
         """An action for each row of indices [B, K]."""
         return self.branches.decode(indices)
 
-    def action_for(self, indices: np.ndarray, seen: Seen) -> Any:
+    def action_for(self, indices: np.ndarray, seen: Observed) -> Any:
         """The action that a single environment is to take, having shown `seen`."""
         return self.branches.decode(indices)[0]
 
-    def indices_for(self, action: Any, seen: Seen) -> np.ndarray:
+    def indices_for(self, action: Any, seen: Observed) -> np.ndarray:
         """The inverse of `action_for`."""
         return self.branches.encode([action])
 
@@ -117,11 +117,11 @@ class Codec:
         values[~self.branches.real] = np.nan
         return values[0] if isinstance(self.action_space, Discrete) else values
 
-    def with_state(self, seen: Seen, states: list[Any]) -> Seen:
+    def with_state(self, seen: Observed, states: list[Any]) -> Observed:
         """`seen` with these global states, which only teams have."""
         return seen
 
-    def is_same(self, latest: Seen, seen: Seen) -> bool:
+    def is_same(self, latest: Observed, seen: Observed) -> bool:
         """Whether two encodings show the same observation."""
         if isinstance(seen.observation, np.ndarray):
             return seen.observation.tobytes() == latest.observation.tobytes()
@@ -133,7 +133,7 @@ class Codec:
         """The mask [count, K, A], spelt out if all actions are legal."""
         return self.branches.real[None].repeat(count, 0) if mask is None else mask
 
-    def replace_rows(self, seen: Seen, rows: Rows, new: Seen) -> Seen:
+    def replace_rows(self, seen: Observed, rows: Rows, new: Observed) -> Observed:
         """A copy of `seen` with other values in some rows."""
         if seen.mask is not None or new.mask is not None:
             seen, new = (

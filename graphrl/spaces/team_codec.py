@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, Tuple
 from graphrl import tree
 from graphrl.errors import BuildError, DataError
 from graphrl.spaces.branches import Branches
-from graphrl.spaces.codec import MASK_KEY, Codec, Info, Seen, Step
+from graphrl.spaces.codec import MASK_KEY, Codec, Info, Observed, Step
 from graphrl.spaces.reading import Reader
 from graphrl.spaces.structure import AnySpace, graph_dtype, is_bytes, leaves, unbounded
 
@@ -74,11 +74,11 @@ class TeamCodec(Codec):
         self._read_state = None if state_space is None else Reader(state_space, "state")
         self.encode_rewards = Reader(unbounded(()), "reward")
 
-    def encode(self, observations: Any, infos: Sequence[Info]) -> Seen:
+    def encode(self, observations: Any, infos: Sequence[Info]) -> Observed:
         seen = self._all_at_once(observations, infos) or self._one_by_one(observations, infos)
         return self.with_state(seen, [info.get(STATE_KEY) for info in infos])
 
-    def _all_at_once(self, observations: Any, infos: Sequence[Info]) -> Seen | None:
+    def _all_at_once(self, observations: Any, infos: Sequence[Info]) -> Observed | None:
         """The usual case: agents that are alike, all present, and without masks."""
         agents = self.agents
         if not self._is_plain or any(MASK_KEY in (x.get(a) or ()) for x in infos for a in agents):
@@ -89,9 +89,9 @@ class TeamCodec(Codec):
             )
         except (DataError, LookupError, TypeError):
             return None
-        return Seen({"agents": stacked, "alive": np.ones(stacked.shape[:2], bool)}, None)
+        return Observed({"agents": stacked, "alive": np.ones(stacked.shape[:2], bool)}, None)
 
-    def _one_by_one(self, observations: Any, infos: Sequence[Info]) -> Seen:
+    def _one_by_one(self, observations: Any, infos: Sequence[Info]) -> Observed:
         seen, alive = (np.zeros((len(infos), *x.shape), x.dtype) for x in self._parts.values())
         mask = self.legal(None, len(infos))
         for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
@@ -120,19 +120,19 @@ class TeamCodec(Codec):
                     mask[row, column, : legal.shape[-1]] = legal[0, 0]
             if observation and not alive[row].any():
                 raise DataError(f"the observation names none of the agents {self.agents}")
-        return Seen({"agents": seen, "alive": alive}, None if mask.all() else mask)
+        return Observed({"agents": seen, "alive": alive}, None if mask.all() else mask)
 
     def has_masks(self) -> bool:
         return self.masks_come_in_info or any(map(Codec.has_masks, self.members.values()))
 
-    def with_state(self, seen: Seen, states: list[Any]) -> Seen:
+    def with_state(self, seen: Observed, states: list[Any]) -> Observed:
         """`seen` with these global states. Acting needs none, so there they may be None."""
         if (read := self._read_state) is None:
             return seen
         state = (
             np.zeros((len(states), *read.shape), read.dtype) if states[0] is None else read(states)
         )
-        return Seen(seen.observation | {"state": state}, seen.mask)
+        return Observed(seen.observation | {"state": state}, seen.mask)
 
     def encode_step(self, results: Sequence[tuple[Any, ...]]) -> Step:
         joined = []
@@ -151,7 +151,7 @@ class TeamCodec(Codec):
             joined.append((staying or cut, reward, not cut, not staying, info))
         return super().encode_step(joined)
 
-    def indices_for(self, action: Any, seen: Seen) -> np.ndarray:
+    def indices_for(self, action: Any, seen: Observed) -> np.ndarray:
         present = {
             agent
             for agent, alive in zip(self.agents, seen.observation["alive"][0], strict=True)
@@ -166,7 +166,7 @@ class TeamCodec(Codec):
         rows = (indices + self.branches.starts).tolist()
         return [dict(zip(self.agents, row, strict=True)) for row in rows]
 
-    def action_for(self, indices: np.ndarray, seen: Seen) -> Any:
+    def action_for(self, indices: np.ndarray, seen: Observed) -> Any:
         pairs = zip(
             self.decode_actions(indices)[0].items(), seen.observation["alive"][0], strict=True
         )
@@ -177,7 +177,7 @@ class TeamCodec(Codec):
             a: row[:n] for a, row, n in zip(self.agents, values, self.branches.sizes, strict=True)
         }
 
-    def is_same(self, latest: Seen, seen: Seen) -> bool:
+    def is_same(self, latest: Observed, seen: Observed) -> bool:
         # An agent that has just left may still stand in the environment's dict.
         alive = latest.observation["alive"]
         return np.array_equal(

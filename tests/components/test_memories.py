@@ -9,7 +9,7 @@ from graphrl import BuildError
 from graphrl.components import Prioritized, Replay
 from graphrl.components.memories.sum_tree import SumTree
 from graphrl.spaces import Box, Branches, Discrete
-from graphrl.spaces.codec import Seen
+from graphrl.spaces.codec import Observed
 from tests.helpers import floats
 
 
@@ -24,10 +24,10 @@ def add(memory, before, after, reward=None, terminated=None, previous=None):
     zeros = np.zeros(len(before), int)
     extras = [zeros if x is None else x for x in (reward, terminated)]
     memory.steps.add(
-        Seen(before, None),
+        Observed(before, None),
         zeros[:, None],
         *extras,
-        Seen(after, None),
+        Observed(after, None),
         zeros - 1 if previous is None else previous,
     )
 

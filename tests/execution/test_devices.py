@@ -4,12 +4,12 @@ import pytest
 
 import graphrl
 from graphrl import SpecError, tree
-from graphrl.execution import torch_backend
 from graphrl.execution.choosing import load_backend
+from graphrl.execution.torch import backend as torch_backend
 from tests.helpers import assert_same_weights, dense, linear, make_agent
 
 torch = pytest.importorskip("torch")
-from graphrl.execution.torch_cuda import CudaBackend  # noqa: E402
+from graphrl.execution.torch.cuda import CudaBackend  # noqa: E402
 
 REPLAY = {"warmup_steps": 40, "batch_size": 4, "network": dense(8), "act_on": "backend"}
 CASES = {

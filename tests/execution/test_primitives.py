@@ -23,6 +23,8 @@ CASES = {
         "cos",
         "exp",
         "expm1",
+        "floor",
+        "sin",
         "relu",
         "round",
         "sigmoid",
@@ -35,6 +37,8 @@ CASES = {
         "argsort",
     ]
 } | {
+    "atan2": (ops.atan2, MATRIX, MATRIX),
+    "scatter": (lambda x, y: ops.scatter(x, ops.constant(np.array([3, 0])), y[:2]), MATRIX, MATRIX),
     "log": (ops.log, POSITIVE),
     "sqrt": (ops.sqrt, POSITIVE),
     "constant": (lambda x: x * ops.constant(f32(1, 2, 3, 4)), MATRIX),
@@ -93,7 +97,10 @@ def test_backends_agree(name):
 
 
 @pytest.mark.parametrize(
-    "name", sorted(CASES.keys() - {"round", "sign", "argmax", "argsort", "count_below"})
+    "name",
+    sorted(
+        CASES.keys() - {"floor", "round", "sign", "argmax", "argsort", "count_below", "scatter"}
+    ),
 )
 def test_gradients_match_finite_differences(name):
     function, *input_spaces = CASES[name]
@@ -120,6 +127,17 @@ def test_gradients_match_finite_differences(name):
 def test_stop_gradient(backend):
     test = ComponentTest(lambda x: x * ops.stop_gradient(x), floats(), backend=backend)
     np.testing.assert_array_equal(test.gradients([3])["inputs/0"], [3])
+
+
+def test_composed_operations(backend):
+    def composed(x):
+        return ops.min(x, 1), ops.any(x > 0.5, 1), ops.softmax(x)
+
+    least, found, probabilities = ComponentTest(composed, floats(2), backend=backend)(
+        [[0, np.log(3)], [-1, -1]]
+    )
+    assert (least.tolist(), found.tolist()) == ([0, -1], [True, False])
+    np.testing.assert_allclose(probabilities, [[0.25, 0.75], [0.5, 0.5]], 1e-6)
 
 
 def test_a_large_dense_layer_agrees_too():

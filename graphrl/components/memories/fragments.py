@@ -8,7 +8,7 @@ import numpy as np
 from graphrl import tree
 from graphrl.components.memories.frames import FrameColumn
 from graphrl.components.memories.transitions import NO_STEP, Transitions
-from graphrl.spaces.codec import Seen
+from graphrl.spaces.codec import Observed
 
 _LOOK_BACK = 2**17
 """A step further than this from its predecessor counts as the first of an episode."""
@@ -19,11 +19,11 @@ class Fragment(NamedTuple):
 
     start: int
     """The first step's number in its own ring."""
-    seen: Seen
+    seen: Observed
     action: np.ndarray
     reward: np.ndarray
     terminated: np.ndarray
-    following: Seen
+    following: Observed
     distance: np.ndarray
     """How far back the previous step of the episode lies; 0 if there is none."""
     extras: dict[str, np.ndarray]
@@ -50,9 +50,9 @@ def cut(ring: Transitions, start: int, end: int) -> Fragment:
     def rows(column: Any) -> np.ndarray:
         return (column.frames if isinstance(column, FrameColumn) else column).take(slots, 0)
 
-    steps = Seen(ring.observation, ring.mask), ring.action, ring.reward, ring.terminated
+    steps = Observed(ring.observation, ring.mask), ring.action, ring.reward, ring.terminated
     *steps, following, extras = tree.map_leaves(
-        rows, (*steps, Seen(ring.next_observation, ring.next_mask), ring.extras())
+        rows, (*steps, Observed(ring.next_observation, ring.next_mask), ring.extras())
     )
     return Fragment(start, *steps, following, distance, extras)  # type: ignore[call-arg]
 

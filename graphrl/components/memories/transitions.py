@@ -14,7 +14,7 @@ from graphrl.components.memories.frames import (
 )
 from graphrl.components.memories.records import Outcome
 from graphrl.spaces import AnySpace, Branches
-from graphrl.spaces.codec import Seen
+from graphrl.spaces.codec import Observed
 from graphrl.storage import Chunks
 from graphrl.tree import Tree
 
@@ -90,11 +90,11 @@ class Transitions:
 
     def add(
         self,
-        seen: Seen,
+        seen: Observed,
         action: np.ndarray,
         reward: np.ndarray,
         terminated: np.ndarray,
-        following: Seen,
+        following: Observed,
         previous: np.ndarray,
     ) -> Slots:
         """Store one step for each of several environments, and return the slots.

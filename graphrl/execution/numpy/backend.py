@@ -11,7 +11,7 @@ from graphrl.graph.frame import Frame
 
 def _value_and_grad(*arguments: Any) -> Any:
     # An agent that only acts on NumPy never loads autograd.
-    from graphrl.execution.numpy_gradients import value_and_grad
+    from graphrl.execution.numpy.gradients import value_and_grad
 
     return value_and_grad(*arguments)
 

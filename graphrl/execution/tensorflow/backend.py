@@ -16,8 +16,8 @@ from tensorflow.compiler.tf2xla.python import xla
 from graphrl import ops
 from graphrl.execution.backend import Backend, Function, resize_by_products
 from graphrl.execution.staging import StaticFunction
-from graphrl.execution.tensorflow_replicas import Mirrored, prepare_devices, strategy
-from graphrl.execution.tensorflow_tracing import XlaCompiled
+from graphrl.execution.tensorflow.replicas import Mirrored, prepare_devices, strategy
+from graphrl.execution.tensorflow.tracing import XlaCompiled
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
 from graphrl.ops import Tensor
@@ -81,7 +81,10 @@ def _in_trace(name: str) -> Callable[..., Any]:
 
 _SAME_NAME = [
     "abs",
+    "atan2",
     "exp",
+    "floor",
+    "sin",
     "expm1",
     "log",
     "round",
@@ -122,6 +125,9 @@ class TensorFlowBackend(Backend):
         "log_softmax": tf.nn.log_softmax,
         "pick": _pick,
         "take": tf.gather,
+        "scatter": lambda table, index, rows: tf.stop_gradient(
+            tf.tensor_scatter_nd_update(table, index[:, None], rows)
+        ),
         "argsort": lambda x: tf.cast(tf.argsort(x), tf.int64),
         "count_below": lambda ascending, x: tf.searchsorted(ascending, x, out_type=tf.int64),
         "linear": lambda x, kernel, bias: x @ kernel + bias,

@@ -10,8 +10,8 @@ from torch.nn import functional
 from graphrl import ops, tree
 from graphrl.execution.backend import Backend, Function, resize_by_products
 from graphrl.execution.replicas import ThreadedReplicas
-from graphrl.execution.torch_collectives import gloo_means
-from graphrl.execution.torch_linear import linear, stacked_linear
+from graphrl.execution.torch.collectives import gloo_means
+from graphrl.execution.torch.linear import linear, stacked_linear
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
 from graphrl.ops import Shape, Tensor
@@ -86,7 +86,10 @@ def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
 
 _SAME_NAME = [
     "abs",
+    "atan2",
     "cos",
+    "floor",
+    "sin",
     "exp",
     "expm1",
     "log",
@@ -125,6 +128,7 @@ class TorchBackend(Backend):
         "log_softmax": lambda x: x.log_softmax(-1),
         "pick": _pick,
         "take": lambda table, index: table.take(index) if table.ndim == 1 else table[index],
+        "scatter": lambda table, index, rows: table.detach().index_put((index,), rows.detach()),
         # NumPy's vectorised sort is many times faster on a CPU.
         "argsort": lambda x: torch.from_numpy(x.detach().numpy().argsort(-1)),
         "count_below": lambda ascending, x: torch.searchsorted(ascending, x.contiguous()),
@@ -150,7 +154,7 @@ class TorchBackend(Backend):
     def on(self, device: str) -> Backend:
         if device == "cpu":
             return self
-        from graphrl.execution.torch_cuda import CudaBackend
+        from graphrl.execution.torch.cuda import CudaBackend
 
         return CudaBackend(torch.device("cuda", 0))
 

@@ -11,8 +11,8 @@ from graphrl import tree
 from graphrl.errors import SpecError
 from graphrl.execution.backend import Backend, Function
 from graphrl.execution.staging import Compiled, StaticFunction
-from graphrl.execution.torch_backend import TorchBackend
-from graphrl.execution.torch_compiled_backend import CompiledTorchBackend, TorchTrace
+from graphrl.execution.torch.backend import TorchBackend
+from graphrl.execution.torch.compiled import CompiledTorchBackend, TorchTrace
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
 from graphrl.ops import Tensor

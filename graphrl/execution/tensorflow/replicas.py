@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from graphrl.errors import SpecError
 from graphrl.execution.staging import StaticFunction
-from graphrl.execution.tensorflow_tracing import XlaCompiled
+from graphrl.execution.tensorflow.tracing import XlaCompiled
 from graphrl.ops import Replica, Tensor
 from graphrl.tree import Tree
 

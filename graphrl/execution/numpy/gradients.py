@@ -103,6 +103,12 @@ _define("expm1", lambda g, y, x: g * (y + 1))
 _define("log", lambda g, y, x: g / x)
 _define("relu", lambda g, y, x: g * (x > 0))
 _define("sigmoid", lambda g, y, x: g * y * (1 - y))
+_define("sin", lambda g, y, x: g * np.cos(x))
+_define(
+    "atan2",
+    lambda g, angle, y, x: g * x / (x * x + y * y),
+    lambda g, angle, y, x: -g * y / (x * x + y * y),
+)
 _define("softplus", lambda g, y, x: g * REFERENCE["sigmoid"](x))
 _define("sqrt", lambda g, y, x: 0.5 * g / y)
 _define("tanh", lambda g, y, x: g * (1 - y * y))
@@ -150,7 +156,8 @@ def _resize(planes: Tensor, *arguments: Any) -> Tensor:
     )
 
 
-for _name in ("argmax", "count_below", "norm", "round", "sign", "argsort", "stop_gradient"):
+_STEPWISE = ("argmax", "argsort", "count_below", "floor", "round", "sign")
+for _name in (*_STEPWISE, "norm", "scatter", "stop_gradient"):
     _PRIMITIVES[_name] = _constant(REFERENCE[_name])
 _PRIMITIVES.update(
     cast=_cast,

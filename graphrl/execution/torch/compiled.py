@@ -10,7 +10,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from graphrl import ops, tree
 from graphrl.execution.backend import Function
 from graphrl.execution.staging import Compiled, StaticFunction, Trace
-from graphrl.execution.torch_backend import TorchBackend
+from graphrl.execution.torch.backend import TorchBackend
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
 from graphrl.ops import Tensor

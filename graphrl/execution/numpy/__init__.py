@@ -1,0 +1,1 @@
+"""The NumPy backend, which is also the host."""
