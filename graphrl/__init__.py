@@ -19,6 +19,7 @@ from graphrl.agents import (
     QLearning,
     Run,
 )
+from graphrl.components.environments import Environment, TeamEnvironment
 from graphrl.errors import (
     BuildError,
     DataError,
@@ -54,6 +55,7 @@ __all__ = [
     "Component",
     "DataError",
     "DivergenceError",
+    "Environment",
     "Evaluate",
     "Evaluation",
     "Execution",
@@ -66,6 +68,7 @@ __all__ = [
     "Run",
     "Session",
     "SpecError",
+    "TeamEnvironment",
     "Tensor",
     "TorchModule",
     "Training",
