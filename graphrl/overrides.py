@@ -1,5 +1,6 @@
 """Changing a spec from the command line."""
 
+import copy
 import functools
 import json
 import operator
@@ -8,6 +9,16 @@ from typing import Any
 
 from graphrl.agents import Algorithm
 from graphrl.errors import SpecError
+from graphrl.spec_files import differences
+
+_CHANGEABLE = r"""
+    (\w+\.)?\w*optimizer\.\w+ | exploration\.\w+ | memory\.beta | advantages\.\w+
+    | discount | batch_size | update_every_steps | updates_per_round | target_sync_\w+ | double
+    | epochs | clip_\w+ | target_kl | entropy_\w+ | \w+_weight | normalize_advantages
+    | act_on | device | execution\.\w+
+    | run\.(steps | evaluat\w+ | target_return | log_every_steps | checkpoint_every_seconds)
+"""
+"""The keys, with all inside them, that leave the meaning of saved weights and steps as it is."""
 
 
 def _value(text: str) -> Any:
@@ -53,3 +64,21 @@ def apply_override(data: dict[str, Any], assignment: str) -> None:
             changes_type = path[depth + 1 :] == ["type"]
             parent[key] = {} if changes_type else _default(data, path[: depth + 1]) or {}
         parent = parent[key]
+
+
+def changed_for_resuming(stored: dict[str, Any], assignments: list[str]) -> Algorithm:
+    """A run's spec with these overrides, if its checkpoint can go on under them."""
+    before = Algorithm.from_spec(stored).to_spec()
+    data = copy.deepcopy(before)
+    for assignment in assignments:
+        apply_override(data, assignment)
+    spec = Algorithm.from_spec(data)
+    after = spec.to_spec()
+    for place in differences(before, after) | differences(after, before):
+        if not re.match(rf"({_CHANGEABLE})(\.|$)", place, re.VERBOSE):
+            raise SpecError(
+                "cannot change within a run, as what was saved depends on it; schedules, the "
+                "numbers of optimizers and losses, and the timing of updates and logs can",
+                tuple(place.split(".")),
+            )
+    return spec

@@ -143,10 +143,14 @@ class Spec(BaseModel):
                 return value
             if value not in copies:
                 copies[value] = value.model_construct(**tree.map_leaves(copy, value.fields()))
+                copies[value].inherit(value, self)
             return copies[value]
 
         copy(self)
         return copies[self]
+
+    def inherit(self, original: Self, root: "Spec") -> None:
+        """Take over what is not in the fields, as the copy of `original` in a clone of `root`."""
 
     @classmethod
     def accepts(cls, candidate: type["Spec"]) -> bool:
@@ -189,9 +193,10 @@ class Spec(BaseModel):
         if isinstance(value, Spec) and cls.accepts(type(value)):
             return value
         if not isinstance(value, dict):
-            raise SpecError(
-                f"expected an object that describes a {cls.__name__}, got {value!r:.60}"
-            )
+            expected = f"expected an object that describes a {cls.__name__}, got {value!r:.60}"
+            if _is_quoted(value):
+                expected = f"got the string {value!r:.60}; write a number without quotes"
+            raise SpecError(expected)
         fields = _match_case(value, ["type", "shared"])
         kind = cls
         if "type" in fields or (cls.type_name is None and cls.__subclasses__()):
@@ -265,6 +270,12 @@ def _match_case(data: dict[Any, Any], names: Iterable[str]) -> dict[str, Any]:
     return matched
 
 
+def _is_quoted(value: Any) -> bool:
+    """Whether a value is a number or a flag in quotes."""
+    plain = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false"
+    return isinstance(value, str) and bool(re.fullmatch(plain, value.strip().lower()))
+
+
 def _explain(error: ValidationError, fields: dict[str, Any]) -> SpecError:
     """The deepest of pydantic's findings, with its place as a JSON path."""
     problems = []
@@ -283,5 +294,7 @@ def _explain(error: ValidationError, fields: dict[str, Any]) -> SpecError:
         else:
             message = found["msg"].removeprefix("Input ").removeprefix("Value error, ")
             got = f", got {found['input']!r:.60}" if path else ""
+            if found["type"] in ("int_type", "float_type", "bool_type", "value_error"):
+                got += "; write it without quotes" * _is_quoted(found["input"])
             problems.append(SpecError(message + got, tuple(path)))
     return max(problems, key=lambda problem: len(problem.path))

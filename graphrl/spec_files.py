@@ -3,6 +3,7 @@
 import difflib
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -16,6 +17,22 @@ from graphrl.errors import SpecError
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 40
 MAX_VALUES = 20_000
+
+SPEC_FILE, VERSIONS_FILE = "spec.json", "versions.json"
+"""What a run folder calls these."""
+
+_SLIPS = {
+    r"//|/\*|#": "JSON allows no comments",
+    r",\s*[]}]": "JSON allows no trailing comma; remove the one after the last item",
+    "['\u2018\u2019\u201c\u201d]": 'JSON needs straight double quotes, as in "type"',
+    r"True|False|None": "JSON spells these true, false and null",
+    r"\.\d": "a number needs a digit before its point, as in 0.5",
+    r"_\d": "JSON allows no underscores in numbers",
+    r"[A-Za-z_]": "keys and text need double quotes",
+    "[\u00a0\u200b\u2009\u202f]": "there is a no-break or invisible space; type a plain one",
+    r"\s*\Z": "the file ends too early; a closing bracket is missing",
+}
+"""What stands at the place where a file stops being JSON, and what is then wrong."""
 
 SpecSource = Mapping[str, Any] | str | os.PathLike[str]
 
@@ -50,6 +67,23 @@ def find_spec(name: str | os.PathLike[str]) -> Path:
     raise SpecError(f"{os.fspath(name)!r:.200} is neither a file nor a shipped spec; {hint}")
 
 
+def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
+    """A spec that any release stored, with the later keys that it needs to keep its meaning."""
+    if {"mixing_units", "hypernetwork_units"} <= stored.keys():  # QMIX, or a subclass.
+        return stored | {"mixing_weights": stored.get("mixing_weights", "abs")}
+    return stored
+
+
+def differences(old: Any, new: Any, path: str = "") -> dict[str, tuple[Any, Any]]:
+    """The old and the new value by place, for the keys that a spec had and that have changed."""
+    if isinstance(old, dict) and isinstance(new, dict) and old.get("type") == new.get("type"):
+        inner = (differences(x, new.get(key), f"{path}.{key}") for key, x in old.items())
+        return {place: pair for found in inner for place, pair in found.items()}
+    if old == new:
+        return {}
+    return {path[1:]: (old, new)} if path else {"type": (old.get("type"), new.get("type"))}
+
+
 @contextmanager
 def open_spec(source: SpecSource) -> Iterator[dict[str, Any]]:
     """Yield a spec's data, checked against the limits. Inside, file fields resolve beside it."""
@@ -57,6 +91,13 @@ def open_spec(source: SpecSource) -> Iterator[dict[str, Any]]:
     if isinstance(source, (str, os.PathLike)):
         path = find_spec(source)
         source, folder = _read(path), path.parent
+        if (
+            path.name == SPEC_FILE
+            and (folder / VERSIONS_FILE).exists()
+            and isinstance(source, dict)
+        ):
+            _check_structure(source)
+            source = upgraded(source)
     if not isinstance(source, Mapping):
         raise SpecError(f"a spec is a JSON object, got {source!r:.60}")
     _check_structure(source)
@@ -87,12 +128,22 @@ def _read(path: Path) -> Any:
             return json.loads(content, object_pairs_hook=_Object)
         problem = f"a spec may have at most {MAX_BYTES:,} bytes"
     except json.JSONDecodeError as error:
-        problem = f"line {error.lineno}, column {error.colno}: {error.msg}"
+        problem = _not_json(error)
     except RecursionError:
         problem = f"a spec may nest at most {MAX_DEPTH} levels deep"
     except (OSError, ValueError) as error:
         problem = f"cannot be read as JSON: {error}"
     raise SpecError(f"{path}: {problem}")
+
+
+def _not_json(error: json.JSONDecodeError) -> str:
+    if not error.doc.strip():
+        return 'the file is empty; the shortest spec is {"type": "dqn"}'
+    before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if before.endswith(",") and rest.startswith(("]", "}")):
+        rest = "," + rest
+    causes = (cause for pattern, cause in _SLIPS.items() if re.match(pattern, rest))
+    return f"line {error.lineno}, column {error.colno}: {next(causes, error.msg)}"
 
 
 def _check_structure(data: Mapping[str, Any]) -> None:

@@ -4,13 +4,16 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from graphrl import spaces, storage
+from graphrl.agents import scheduling
 from graphrl.agents.algorithm import Algorithm
 from graphrl.errors import DataError
 from graphrl.execution.choosing import Device, is_installed
 from graphrl.spaces.codec import Codec
 from graphrl.spaces.team_codec import TeamCodec
-from graphrl.spec_files import SpecSource
+from graphrl.spec_files import SpecSource, upgraded
 
 if TYPE_CHECKING:
     from graphrl.agents.agent import Agent
@@ -38,6 +41,7 @@ def save(agent: "Agent", folder: Folder, policy_only: bool, notes: dict[str, Any
         },
         "steps": agent.steps,
         "updates": agent.updates,
+        "span": scheduling.span_of(agent).steps,
         "uses_masks": agent.uses_masks,
         "masks_come_in_info": codec.masks_come_in_info,
         "notes": notes,
@@ -52,6 +56,9 @@ def save(agent: "Agent", folder: Folder, policy_only: bool, notes: dict[str, Any
             "episodes": agent.episodes,
             "own_loop": agent.own_loop.get_state(),
         }
+    for path, value in policy_of(state)["weights"].items():
+        if not np.isfinite(value).all():  # It would not load.
+            raise DataError(f"{path} holds NaN or infinity, so {folder} was left as it was")
     storage.write(Path(folder), FORMAT_VERSION, state)
 
 
@@ -79,10 +86,9 @@ def is_run(folder: Folder) -> bool:
 def read(folder: Folder) -> dict[str, Any]:
     """The content of a checkpoint, or of a run folder's latest one."""
     path = Path(folder, LATEST) if is_run(folder) else Path(folder)
-    try:
-        return storage.read(path, FORMAT_VERSION)
-    except DataError:  # A run that is going on may just have replaced it.
-        return storage.read(path, FORMAT_VERSION)
+    state, checksum = storage.read(path, FORMAT_VERSION)
+    state["notes"].setdefault("mark", str(checksum))  # Only a run gives its checkpoints one.
+    return state | {"spec": upgraded(state["spec"])}
 
 
 def _backend_for(state: dict[str, Any], backend: str, device: Device) -> str:
@@ -100,6 +106,8 @@ def load(
 ) -> "Agent":
     """An agent as it was when `state` was saved."""
     algorithm = Algorithm.from_spec(state["spec"] if spec is None else spec).clone()
+    if "mixing_weights" in state["spec"].keys() & algorithm.fields().keys():
+        vars(algorithm)["mixing_weights"] = state["spec"]["mixing_weights"]  # As it was trained.
     observations, actions, *rest = map(spaces.from_json, state["spaces"].values())
     codec = (
         TeamCodec(observations, actions, rest[0] if rest else None)
@@ -109,6 +117,8 @@ def load(
     device = device or ("cpu" if algorithm.device == "cpu" else "auto")
     agent = kind(algorithm, codec, _backend_for(state, backend, device), device)
     agent.executor.host.steps, agent.learner.updates = state["steps"], state["updates"]
+    if "span" in state and algorithm.run.steps == state["spec"]["run"]["steps"]:
+        scheduling.stretch(agent, state["span"])
     agent.had_masks, agent.mark = state["uses_masks"], state["notes"].get("mark")
     agent.codec.masks_come_in_info = state["masks_come_in_info"]
     if "weights" in state:
@@ -118,7 +128,7 @@ def load(
         return agent
     training, saved, given = state["training"], state["spec"], agent.to_spec()
     for key in ("memory", "n_step", "sequence_steps", "burn_in_steps", "rollout_steps"):
-        if spec is not None and given.get(key) != saved.get(key):
+        if spec is not None and _layout(given.get(key)) != _layout(saved.get(key)):
             raise DataError(f"the saved memory needs the saved spec's {key!r}: {saved.get(key)}")
     _check_paths(training["executor"]["variables"], agent.graph.variables)
     agent.executor.set_state(training["executor"])
@@ -127,6 +137,11 @@ def load(
     agent.episodes = training["episodes"]
     agent.own_loop.set_state(training["own_loop"])
     return agent
+
+
+def _layout(setting: Any) -> Any:
+    """A setting without what matters only when the memory is drawn from."""
+    return setting | {"beta": None} if isinstance(setting, dict) else setting
 
 
 def _check_paths(saved: dict[str, Any], needed: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """What the algorithms for teams share, and the two that mix their agents' values."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from graphrl import ops
 from graphrl.agents.q_learning import QLearning
@@ -114,6 +114,12 @@ class QMIX(VDN):
     """The width of the mixing network."""
     hypernetwork_units: list[Size] = [64]
     """The hidden layers of the networks that give its weights; none makes them linear."""
+    mixing_weights: Literal["softmax", "abs"] = "softmax"
+    """What keeps those weights positive. The paper's "abs" is unbounded, so values can run away."""
 
     def joint_part(self) -> Component:
-        return MonotonicMixer(units=self.mixing_units, hypernetwork_units=self.hypernetwork_units)
+        return MonotonicMixer(
+            units=self.mixing_units,
+            hypernetwork_units=self.hypernetwork_units,
+            weights=self.mixing_weights,
+        )

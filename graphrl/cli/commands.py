@@ -10,10 +10,10 @@ from pathlib import Path
 
 import graphrl
 from graphrl import Agent, Algorithm, Evaluate, Evaluation, GraphRLError, SpecError
-from graphrl.agents import checkpoints
+from graphrl.agents import checkpoints, scheduling
 from graphrl.cli.catalog import describe_fields, kinds, reference
 from graphrl.execution.choosing import Device, cheapest_backend
-from graphrl.overrides import apply_override
+from graphrl.overrides import apply_override, changed_for_resuming
 from graphrl.runs import diagrams, plots, video
 from graphrl.schema import json_schema
 from graphrl.spec import normalise, unknown
@@ -64,18 +64,20 @@ def _new_run(options: Namespace) -> tuple[Agent, Path]:
 
 
 def _resumed_run(options: Namespace) -> tuple[Agent, Path]:
-    if (
-        any(x is not None for x in (options.spec, options.env, options.seed, options.out))
-        or options.set
-    ):
-        raise GraphRLError("--resume takes no SPEC, --env, --seed, --set or --out")
+    if any(x is not None for x in (options.spec, options.env, options.seed, options.out)):
+        raise GraphRLError("--resume takes no SPEC, --env, --seed or --out")
     if not checkpoints.is_run(options.resume):
         raise GraphRLError(f"{options.resume} is not a run folder")
     state = checkpoints.read(options.resume)
-    agent = checkpoints.load(Agent, state, options.backend or "auto", None, options.device)
-    if options.steps is not None and options.steps < agent.steps:
-        raise GraphRLError(f"--steps is the run's total, and it has {agent.steps:,} already")
-    agent.spec.run = agent.spec.run.changed(steps=options.steps)
+    spec = changed_for_resuming(state["spec"], options.set)
+    spec.run = spec.run.changed(steps=options.steps)
+    has_new_total = options.steps is not None or spec.run.steps != state["spec"]["run"]["steps"]
+    if has_new_total and spec.run.steps < state["steps"]:
+        raise GraphRLError(f"--steps is the run's total, and it has {state['steps']:,} already")
+    device = options.device or (spec.device if spec.device != state["spec"]["device"] else None)
+    agent = checkpoints.load(Agent, state, options.backend or "auto", spec, device)
+    if has_new_total:
+        scheduling.stretch(agent, spec.run.steps)
     return agent, options.resume
 
 
@@ -123,6 +125,8 @@ def evaluate(options: Namespace) -> None:
     if not options.episodes:
         raise GraphRLError("--episodes must be at least 1")
     agent = _loaded(options.folder, options.backend, options.device)
+    if not options.json:
+        print(f"Evaluating the agent that was saved after {agent.steps:,} steps")
     scores = graphrl.evaluate(agent, options.env, options.episodes, seed=options.seed)
     figures = {
         "mean_return": scores.mean_return,

@@ -1,6 +1,7 @@
 """Callbacks: code that runs at fixed points of training."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,12 +45,16 @@ class Timer(NamedTuple):
     action: Any
 
 
+class _Abandoned(BaseException):
+    """Leaves a block of `Session.abandoned_on_signal`, past any `except Exception`."""
+
+
 class Session:
     """One call of `train`, as callbacks see it."""
 
     def __init__(self, agent: Agent, callbacks: Sequence[Callback]) -> None:
         self.agent, self._callbacks = agent, callbacks
-        self.stopped = self.interrupted = False
+        self.stopped = self.interrupted = self._can_abandon = False
         self.evaluation: Evaluation | None = None
         """The latest one."""
         self.timers: list[Timer] = []
@@ -77,6 +82,23 @@ class Session:
         """End training after the current step."""
         self.stopped = True
 
+    def interrupt(self) -> None:
+        """Stop for a signal: after the current step, or at once in work that may be abandoned."""
+        self.stopped = self.interrupted = True
+        if self._can_abandon:
+            self._can_abandon = False
+            raise _Abandoned
+
+    @contextlib.contextmanager
+    def abandoned_on_signal(self) -> Iterator[None]:
+        """For long work that leaves the agent as it is: a signal ends it, and the run saves."""
+        with contextlib.suppress(_Abandoned):
+            try:
+                self._can_abandon = True
+                yield
+            finally:
+                self._can_abandon = False
+
     def every(self, steps: int, action: Any) -> None:
         """Call `action(session)` whenever the agent's steps pass a multiple of `steps`."""
         self.timers.append(Timer(steps, action))
@@ -102,12 +124,17 @@ class Evaluate(Callback):
             session.every(self.every_steps, self._evaluate)
 
     def on_end(self, session: Session) -> None:
-        if self.episodes and self._evaluated_at != session.agent.steps and not session.interrupted:
+        if self.episodes and self._evaluated_at != session.agent.steps:
             self._evaluate(session)
 
     def _evaluate(self, session: Session) -> None:
-        self._evaluated_at = session.agent.steps
-        result = session.evaluation = evaluate(session.agent, self.env, self.episodes)
+        result = None
+        with session.abandoned_on_signal():
+            if not session.interrupted:
+                result = evaluate(session.agent, self.env, self.episodes)
+        if result is None:
+            return
+        self._evaluated_at, session.evaluation = session.agent.steps, result
         session.log("evaluation_return", result.mean_return)
         session.notify("on_evaluation", result)
         if self.target_return is not None and result.mean_return >= self.target_return:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphrl.agents import scheduling
 from graphrl.agents.worker import Finished
 from graphrl.runs.callbacks import Session
 from graphrl.runs.collecting import Collector
@@ -65,6 +66,12 @@ class Loop:
 
     def run(self, collector: Collector, steps: int) -> Training:
         """Train for so many steps."""
+        with scheduling.training_for(self.agent, steps, self.folder is not None):
+            if self.folder is not None:
+                self.folder.begin()
+            return self._run(collector, steps)
+
+    def _run(self, collector: Collector, steps: int) -> Training:
         session, agent, end = self.session, self.agent, self.agent.steps + steps
         self.collector, agent.episodes = collector, None  # They are out of date from the next step.
         session.notify("on_start")
@@ -119,6 +126,7 @@ class Loop:
         if passed.steps:
             row |= {"updates": agent.updates, "steps_per_second": passed.steps / passed.seconds}
             row |= agent.learner.metrics if passed.updates else {}
+            row |= scheduling.current_values(agent)
         if returns := self.returns[self.logged_returns :]:
             row["episode_return"] = sum(returns) / len(returns)
         row, session.logged = row | session.logged, {}

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from graphrl.errors import DataError, import_extra
-from graphrl.runs.folder import SPEC_FILE
 from graphrl.runs.metrics import METRICS_FILE, read_metrics
 from graphrl.spec import unknown
+from graphrl.spec_files import SPEC_FILE
 
 _POINTS = 60
 PLAIN_TEXT = {"text.parse_math": False}

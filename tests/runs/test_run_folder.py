@@ -178,12 +178,12 @@ def test_the_run_resumes_after_a_write_that_fails(tmp_path):
     assert_same_weights(Agent.load(tmp_path / "run", "numpy"), whole)
 
 
-def test_a_failure_leaves_the_last_checkpoint_intact(tmp_path):
+def test_a_failure_saves_the_steps_before_it(tmp_path):
     env = Counter(9, rewards=[1, 1, 1, np.nan])
     agent = make_agent(env, run={"checkpoint_every_seconds": 0, "log_every_steps": 2})
     with pytest.raises(DataError, match="reward holds NaN"):
         graphrl.train(agent, env, 9, out=tmp_path)
-    assert (Agent.load(tmp_path, "numpy").steps, agent.learner.memory.steps.size) == (2, 3)
+    assert (Agent.load(tmp_path, "numpy").steps, agent.learner.memory.steps.size) == (3, 3)
 
 
 @pytest.mark.parametrize("kind", ["dqn", "vdn", "qtran", "had3qn"])
