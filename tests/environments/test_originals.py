@@ -98,9 +98,9 @@ def as_game(original, action):
     screen = original.state()
     dx, dy = [(-1, -1), (1, -1), (1, 1), (-1, 1)][original.ball_dir]
     (trail,) = np.flatnonzero(screen & [False, False, True, False])
-    bricks = (screen & [False, False, False, True]).ravel()
-    numbers = np.int32([original.pos, original.ball_x, original.ball_y, dx, dy, trail])
-    return Game(*numbers, bricks, np.int32(bricks.sum()), original.strike, action)
+    bricks = sum(2 ** int(i) for i in np.flatnonzero(original.brick_map[1:4]))
+    numbers = np.int32([original.pos, original.ball_x, original.ball_y, dx, dy, trail, bricks])
+    return Game(*numbers, original.strike, action)
 
 
 @functools.cache
@@ -122,7 +122,7 @@ def breakout_steps():
         rows.append((before, action, (after, original.state(), np.float32(reward), terminated)))
         saved = y == 8 and before.dy > 0 and not terminated
         seen.update(
-            refill=int(after.remaining > before.remaining),
+            refill=int(after.bricks > before.bricks),
             passes_through=int(before.touching and after.touching),
             paddle=int(saved and after.paddle == x),
             corner=int(saved and after.paddle != x),

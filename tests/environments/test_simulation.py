@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
 
 import graphrl
-from graphrl import ops, tree
+from graphrl import ops, spaces, tree
 from graphrl.components import environments
 from graphrl.components.environments import ENVIRONMENTS, Matrix, Simulation, TwoStep, codec_for
 from graphrl.envs.teams import TeamEnv
 from graphrl.spaces import Box
 from graphrl.testing import ComponentTest
 from tests.environments.examples import Budget, Corridor, Padded, Shifts, Twins
+from tests.helpers import observation_spaces
 
 
 def simulate(environment, count, steps, backend="numpy"):
@@ -28,10 +30,10 @@ def simulate(environment, count, steps, backend="numpy"):
 
     simulation = Simulation(environment=environment, codec=codec_for(environment))
     state, start = ComponentTest(simulation, method=lambda self: self.start(count))()
-    spaces = tree.map_leaves(
+    inputs = tree.map_leaves(
         lambda x: Box(x.min().item() + 0, x.max().item() + 0, x.shape[1:], x.dtype), (state, start)
     )
-    step = ComponentTest(simulation, *spaces, method=act, backend=backend, seed=1)
+    step = ComponentTest(simulation, *inputs, method=act, backend=backend, seed=1)
     observed, taken = start, []
     for _ in range(steps):
         actions, state, result = step(state, observed)
@@ -97,6 +99,22 @@ def test_it_agrees_with_the_codec(environment, backend):
                 env.reset()
     assert results.terminated.any()
     assert (results.done & ~results.terminated).any() == bool(environment.max_episode_steps)
+
+
+@given(observation_spaces, observation_spaces)
+def test_a_team_with_any_observation_spaces_agrees_with_the_codec(first, second):
+    for space in (spaces.Dict(a=first, b=second), spaces.Dict(a=first, b=first)):
+        batch = spaces.sample(space, (1,), np.random.default_rng(0))
+
+        class Still(Twins, type=None):
+            observation_space = space
+
+            def observe(self, state, batch=batch):
+                return tree.map_leaves(lambda x: ops.constant(x.repeat(len(state), 0)), batch)
+
+        codec = codec_for(Still())
+        ours = Simulation(environment=Still(), codec=codec).start(1)[1]
+        assert_same(codec, tree.unstack(ours)[0], codec.encode(tree.unstack(batch), [{}]))
 
 
 def test_a_state_with_no_legal_action_is_terminal_and_allows_all():

@@ -20,9 +20,10 @@ _LEFT, _RIGHT = 1, 2
 
 # Screens are kept flat, since a short last axis of channels is slow on every backend.
 _ENTRIES = np.arange(np.prod(_SHAPE), dtype=np.int32)
-_WALL = np.zeros(_SHAPE, bool)
-_WALL[1:4, :, _BRICK] = True
-_BRICKS = int(_WALL.sum())
+_BITS = np.zeros(_SHAPE, np.int32)
+"""The bit that stands for the brick in each place."""
+_BITS[1:4, :, _BRICK] = 2 ** np.arange(30).reshape(3, 10)
+_WALL = int(_BITS.sum())
 
 
 def _entry(x: Tensor, y: Tensor | int, channel: int) -> Tensor:
@@ -46,8 +47,7 @@ class Game(NamedTuple):
     trail: Tensor
     """The entry of the screen that shows where the ball was."""
     bricks: Tensor
-    """A flat screen with only the bricks."""
-    remaining: Tensor
+    """A bit for each brick that stands, row by row."""
     touching: Tensor
     """Whether the ball met a brick in the last step. If so, it passes through the next one."""
     action: Tensor
@@ -74,8 +74,7 @@ class Breakout(Environment, type=None):
             dx=1 - 2 * from_right,
             dy=full(count, 1, "int32"),
             trail=_entry(x, y, _TRAIL),
-            bricks=ops.zeros((count, 1), "bool") | ops.constant(_WALL.ravel()),
-            remaining=full(count, _BRICKS, "int32"),
+            bricks=full(count, _WALL, "int32"),
             touching=full(count, False, "bool"),
             action=full(count, 0, "int64"),
         )
@@ -83,7 +82,8 @@ class Breakout(Environment, type=None):
     @graph_fn
     def observe(self, state: Game) -> Tensor:
         paddle, ball = _entry(state.paddle, _LAST, _PADDLE), _entry(state.x, state.y, _BALL)
-        screen = state.bricks | _lit(paddle) | _lit(ball) | _lit(state.trail)
+        bricks = (state.bricks[:, None] & ops.constant(_BITS.ravel())) > 0
+        screen = bricks | _lit(paddle) | _lit(ball) | _lit(state.trail)
         return ops.reshape(screen, (-1, *_SHAPE))
 
     @graph_fn
@@ -95,16 +95,15 @@ class Breakout(Environment, type=None):
 
         x, y = ops.clip(state.x + state.dx, 0, _LAST), ops.clip(state.y + state.dy, 0, _LAST)
         at_side, at_top, at_bottom = x == state.x, y == state.y, y == _LAST
-        brick = _entry(x, y, _BRICK)
-        touching = ops.pick(state.bricks, ops.cast(brick, "int64"))
+        bit = ops.take(ops.constant(_BITS.ravel()), ops.cast(_entry(x, y, _BRICK), "int64"))
+        touching = (state.bricks & bit) > 0
         breaks = touching & ~state.touching
         on_paddle = at_bottom & (state.x == paddle)
         on_corner = at_bottom & (x == paddle) & ~on_paddle
         bounces = breaks | on_paddle | on_corner
         dx = ops.where(at_side, -state.dx, state.dx)
 
-        refills = at_bottom & (state.remaining == 0)
-        bricks = state.bricks & ~_lit(ops.where(breaks, brick, -1))
+        bricks = ops.where(at_bottom & (state.bricks == 0), _WALL, state.bricks)
         following = Game(
             paddle=paddle,
             x=x,
@@ -112,8 +111,7 @@ class Breakout(Environment, type=None):
             dx=ops.where(on_corner, -dx, dx),
             dy=ops.where(bounces | at_top, -state.dy, state.dy),
             trail=_entry(state.x, state.y, _TRAIL),
-            bricks=bricks | (refills[:, None] & ops.constant(_WALL.ravel())),
-            remaining=ops.where(refills, _BRICKS, state.remaining - ops.cast(breaks, "int32")),
+            bricks=ops.where(breaks, bricks - bit, bricks),
             touching=touching,
             action=action,
         )
