@@ -15,6 +15,7 @@ _PACKAGES = {
         "opencv-python-headless",
     ],
     "tianshou": ["tianshou"],
+    "rejax": ["rejax", "gymnax==0.0.9"],
     "rllib": [
         "ray[rllib]",
         "torch",

@@ -14,7 +14,7 @@ from benchmarks.workloads import SWEEP, TABLE, WORKLOADS
 _BACKENDS = ["tensorflow", "torch", "torch_compiled", "numpy"]
 _WITH_GOALS = _BACKENDS[:2]
 """The other backends are run once, and through `train` alone."""
-_JAX_PEERS = {"sbx"}
+_JAX_PEERS = {"sbx", "rejax", "rejax-2000"}
 _ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
@@ -59,12 +59,16 @@ def commands_of(name: str, backends: list[str], interfaces: list[str]) -> dict[s
     workload, commands = WORKLOADS[name], {}
     prefix = [str(ROOT / "scripts" / "isolated")] if workload.samplers else []
     for peer in workload.peers:
-        arguments = [*prefix, peer_python(peer), "-m", "benchmarks.time_peer", name, peer]
+        if workload.in_graph:
+            arguments = [peer_python("rejax"), "-m", "benchmarks.time_rejax", name, peer]
+        else:
+            arguments = [*prefix, peer_python(peer), "-m", "benchmarks.time_peer", name, peer]
         commands[peer], commands[f"{peer}, one thread"] = (arguments, {}), (arguments, _ONE_THREAD)
     # The own loop is written for one plain Gymnasium environment.
     has_loop = "/" not in workload.env and workload.num_envs == 1
-    # Over Ray, only the first backend is timed.
-    for backend, interface in itertools.product(backends[: 1 if prefix else None], interfaces):
+    # Over Ray, and with the environment in the graph, only the first backend is timed.
+    timed = backends[: 1 if prefix or workload.in_graph else None]
+    for backend, interface in itertools.product(timed, interfaces):
         is_offered = backend in _WITH_GOALS and (interface != "loop" or has_loop)
         if interface == "train" or (is_offered and not workload.samplers):
             arguments = [*prefix, sys.executable, "-m", "benchmarks.time_graphrl", name]
@@ -84,6 +88,8 @@ def _matters(label: str, first: dict[str, Figures]) -> bool:
     """Whether a row has a goal, or is a peer's that may be the fastest of all or on PyTorch."""
     if _is_own(label):
         return label.split(",")[0].removeprefix("graphrl ") in _WITH_GOALS
+    if label.startswith("rejax"):  # There is a goal for each of its capacities.
+        return True
     rivals = [
         figures["rate"]
         for other, figures in first.items()
@@ -144,7 +150,7 @@ def sweep(names: list[str], options: argparse.Namespace) -> None:
         row(
             name,
             f"{best}: {_rates(peers[best])}" if best else "none",
-            *map(_rates, own.values()),
+            *(_rates(own.get(f"graphrl {backend}", [])) for backend in options.backends),
             f"{_fastest(own) / _fastest(peers):.2f}" if best else "",
             ", ".join(sorted(updates)),
         )

@@ -10,6 +10,7 @@ from typing import Any
 EPSILON = 0.05
 TARGET_SYNC_UPDATES = 250
 ON_POLICY = ("ppo", "a2c", "impala")
+PQN_DECAY = 0.65
 
 
 @dataclass(frozen=True)
@@ -33,19 +34,25 @@ class Workload:
     warmup_steps: int = 500
     capacity: int = 20_000
     update_every_steps: int = 4
-    """For on-policy agents, the rollout."""
+    """For on-policy agents and PQN, the rollout."""
     updates_per_round: int = 1
+    epochs: int = 10
+    """For PPO and PQN."""
     value: str = "scalar"
     quantiles: int = 0
     extras: bool = False
     """Prioritized replay, 3-step returns, double Q-learning and dueling."""
     samplers: int = 0
 
+    @property
+    def in_graph(self) -> bool:
+        """Whether the environment is a component."""
+        return self.env.startswith("graphrl/")
+
     def spec(self) -> dict[str, Any]:
         """The same work as a graphrl spec."""
-        activation = "tanh" if self.algorithm in ON_POLICY else "relu"
         layers = [{"type": "lstm", "units": self.lstm_units}] * bool(self.lstm_units)
-        layers += [{"type": "dense", "units": n, "activation": activation} for n in self.widths]
+        layers += [layer for units in self.widths for layer in self._hidden(units)]
         optimizer = {
             "type": "adam",
             "learning_rate": self.learning_rate,
@@ -60,12 +67,26 @@ class Workload:
             "run": {"env": self.env, "env_options": options, "num_envs": self.num_envs},
         }
 
+    def _hidden(self, units: int) -> list[dict[str, Any]]:
+        dense = {"type": "dense", "units": units}
+        if self.algorithm == "pqn":
+            return [dense, {"type": "layer_norm", "activation": "relu"}]
+        return [dense | {"activation": "tanh" if self.algorithm in ON_POLICY else "relu"}]
+
     def _own_fields(self) -> dict[str, Any]:
+        if self.algorithm == "pqn":
+            return {
+                "rollout_steps": self.update_every_steps,
+                "epochs": self.epochs,
+                "batch_size": self.batch_size,
+                "decay": PQN_DECAY,
+                "exploration": {"epsilon": EPSILON},
+            }
         if self.algorithm in ON_POLICY:
             # A recurrent batch counts windows, of 16 steps.
             batch = {"batch_size": self.batch_size // (16 if self.lstm_units else 1)}
             return {"rollout_steps": self.update_every_steps} | (
-                batch if self.algorithm == "ppo" else {}
+                batch | {"epochs": self.epochs} if self.algorithm == "ppo" else {}
             )
         replay = {
             "n_step": 3 if self.extras else 1,
@@ -120,6 +141,17 @@ _SAC = Workload(
     update_every_steps=1,
 )
 _ON_RAY = replace(_PPO, peers=("rllib",), untimed_steps=8192, num_envs=8, samplers=2)
+_GRAPH_DQN = Workload(
+    ("rejax", "rejax-2000"),
+    300_000,
+    untimed_steps=4096,
+    env="graphrl/CartPole-v1",
+    num_envs=4,
+    capacity=100_000,
+)
+_GRAPH_PPO = replace(
+    _PPO, peers=("rejax",), steps=245_760, untimed_steps=4096, env="graphrl/CartPole-v1"
+)
 TABLE = {
     "dqn-small": replace(_DQN, peers=("sb3", "sbx", "tianshou")),
     "dqn-extras": replace(_DQN, peers=(), extras=True),
@@ -141,6 +173,23 @@ TABLE = {
     "ray-ppo": replace(_ON_RAY, steps=16_384),
     "ray-impala": replace(
         _ON_RAY, steps=102_400, algorithm="impala", update_every_steps=512, max_grad_norm=40
+    ),
+    "graph-dqn": _GRAPH_DQN,
+    "graph-ppo": _GRAPH_PPO,
+    "graph-ppo-4": replace(
+        _GRAPH_PPO, steps=655_360, num_envs=4, update_every_steps=512, epochs=4, batch_size=128
+    ),
+    "graph-pqn": Workload(
+        ("rejax",),
+        524_288,
+        untimed_steps=16_384,
+        env="graphrl/Breakout-v1",
+        num_envs=128,
+        algorithm="pqn",
+        batch_size=128,
+        learning_rate=5e-4,
+        update_every_steps=4096,
+        epochs=2,
     ),
 }
 """Each of these has a goal."""
@@ -197,6 +246,26 @@ SWEEP = {
     "qmix": replace(_QTRAN, algorithm="qmix"),
     "had3qn": replace(_QTRAN, algorithm="had3qn", peers=()),
     "qtran-30-agents": replace(_QTRAN, steps=64, untimed_steps=64, warmup_steps=40, team_size=30),
+    "graph-dqn-acrobot": replace(
+        _GRAPH_DQN,
+        steps=96_000,
+        env="graphrl/Acrobot-v1",
+        num_envs=16,
+        widths=(128, 128),
+        batch_size=64,
+        update_every_steps=8,
+        capacity=50_000,
+    ),
+    "graph-ppo-pendulum": replace(
+        _GRAPH_PPO,
+        steps=614_400,
+        env="graphrl/Pendulum-v1",
+        num_envs=32,
+        widths=(48, 48, 48),
+        update_every_steps=2048,
+        epochs=5,
+        batch_size=256,
+    ),
 }
 """Inputs that nothing was tuned to."""
 WORKLOADS = TABLE | SWEEP
