@@ -9,6 +9,7 @@ import contextlib
 import json
 import os
 import re
+import tempfile
 import uuid
 import zlib
 from collections import deque
@@ -60,6 +61,20 @@ def write_text(path: Path, text: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A place for writing a file or a folder, whose files move to `path` once all are whole."""
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(".partial", ".", path.parent) as scratch:
+        yield (draft := Path(scratch, path.name))
+        for entry in [draft, *sorted(draft.rglob("*"))]:
+            place = path / entry.relative_to(draft)
+            if entry.is_dir():
+                place.mkdir(exist_ok=True)
+            else:
+                entry.replace(place)
 
 
 class _Writer:

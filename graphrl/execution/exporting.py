@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from graphrl import storage
 from graphrl.errors import DataError, import_extra
 from graphrl.execution.choosing import check_backend, load_backend
 from graphrl.execution.executor import Executor
@@ -75,6 +76,7 @@ def write_policy(
         raise ValueError(f"format must be one of {', '.join(writers)}, got {format!r}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        writers[format](executor, policy, inputs, path)
+        with storage.replacing(path) as draft:
+            writers[format](executor, policy, inputs, draft)
     except OSError as error:
         raise DataError(f"cannot write {path}: {error}") from error

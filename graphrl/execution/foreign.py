@@ -1,6 +1,7 @@
 """Layers that wrap a framework's own models. Each trains on that framework's backend alone."""
 
 import copy
+import threading
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +12,9 @@ from graphrl.execution.choosing import load_backend
 from graphrl.graph import Component, Variable, graph_fn
 from graphrl.ops import Tensor
 from graphrl.spaces import Box
+
+# To call a module with other weights, PyTorch swaps them into it. So replicas must take turns.
+_ONE_CALL_AT_A_TIME = threading.RLock()
 
 
 class Foreign(Component, type=None):
@@ -65,15 +69,17 @@ class TorchModule(Foreign):
     def create_variables(self, inputs: Box) -> None:
         torch = self.torch = import_extra("torch", "torch")
         with torch.random.fork_rng([]):
-            torch.manual_seed(int(ops.active.get().builder.generator(self).integers(2**31)))
-            self.module = copy.deepcopy(self.make(inputs)).eval()
+            seed = int(ops.active.get().builder.generator(self).integers(2**31))
+            torch.default_generator.manual_seed(seed)  # The CPU's alone, as only that is forked.
+            self.module = copy.deepcopy(self.make(inputs)).cpu().eval()
         tensors = dict(self.module.named_parameters()) | dict(self.module.named_buffers())
         arrays = {name: x.detach().numpy() for name, x in tensors.items()}
         weights = {name: x for name, x in arrays.items() if tensors[name].requires_grad}
         self.adopt(weights, {name: x for name, x in arrays.items() if name not in weights})
 
     def apply(self, weights: dict[str, Tensor], fixed: dict[str, Tensor], inputs: Tensor) -> Tensor:
-        return self.torch.func.functional_call(self.module, weights | fixed, (inputs,))
+        with _ONE_CALL_AT_A_TIME:
+            return self.torch.func.functional_call(self.module, weights | fixed, (inputs,))
 
 
 class KerasLayer(Foreign):

@@ -20,8 +20,13 @@ if TYPE_CHECKING:
 Mean = Callable[[Tensor], Tensor]
 
 
-def means_in_memory(count: int) -> list[Mean]:
-    """For each of so many threads, a function that waits for all their values and averages them."""
+def means_in_memory(
+    count: int, beside: Callable[[Tensor, Tensor], Tensor] = lambda value, own: value
+) -> list[Mean]:
+    """For each of so many threads, a function that waits for all their values and averages them.
+
+    `beside(value, own)` brings a value to the device of a thread's own.
+    """
     values, barrier = (
         list[Tensor]([None] * count),
         threading.Barrier(count),
@@ -30,7 +35,8 @@ def means_in_memory(count: int) -> list[Mean]:
     def mean(number: int, x: Tensor) -> Tensor:
         values[number] = x
         barrier.wait()
-        result = sum(values[1:], values[0]) / count
+        first, *others = (beside(value, x) for value in values)
+        result = sum(others, first) / count
         barrier.wait()
         return result
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from graphrl import storage
 from graphrl.errors import DataError, import_extra
 from graphrl.runs.metrics import METRICS_FILE, read_metrics
 from graphrl.spec import unknown
@@ -22,7 +23,8 @@ Curve = tuple[np.ndarray, np.ndarray]
 def save_figure(figure: Any, path: Path) -> None:
     """Write a picture in the format that the file's ending names."""
     try:
-        figure.savefig(path, dpi=110)
+        with storage.replacing(path) as draft:
+            figure.savefig(draft, dpi=110, format=path.suffix[1:] or "png")
     except (OSError, ValueError) as error:
         raise DataError(f"cannot write {path}: {error}") from error
 

@@ -1,5 +1,7 @@
 """Choosing a device, and as much of the CUDA path as runs without a GPU."""
 
+import gc
+
 import pytest
 
 import graphrl
@@ -97,3 +99,26 @@ def test_an_agent_from_a_gpu_loads_where_there_is_none(monkeypatch, tmp_path):
     agent = trained("torch", CASES["dqn"] | {"device": "cuda"})
     agent.save(tmp_path)
     assert_same_weights(agent, graphrl.Agent.load(tmp_path, "numpy"))
+
+
+def test_replicas_on_gpus_agree_with_one(monkeypatch):
+    pretend(monkeypatch, Rehearsal("cpu"))
+    monkeypatch.setattr(Rehearsal, "replica_backends", lambda self, count: [self] * count)
+    two = trained("torch", CASES["dqn"] | {"execution": {"replicas": 2}})
+    assert_same_weights(trained("numpy", CASES["dqn"]), two, 1e-4)
+
+
+def test_a_capture_runs_without_tf32_and_garbage_collection(monkeypatch):
+    def settings():
+        return gc.isenabled(), torch.backends.cudnn.conv.fp32_precision
+
+    class Watched(Rehearsal):
+        def capture(self, function):
+            seen.add(settings())
+            return super().capture(function)
+
+    seen, before = set(), settings()
+    pretend(monkeypatch, Watched("cpu"))
+    trained("torch", CASES["dqn"])
+    assert (seen, settings()) == ({(False, "ieee")}, before)
+    assert torch.backends.cudnn.allow_tf32  # Reading this fails if the settings were left mixed.

@@ -11,6 +11,8 @@ from graphrl.graph import EpisodeState, Variable, graph_fn, mode
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace
 
+_LARGEST_COUNTED = 1e16  # Sums of larger values' squares can overflow float32.
+
 
 def _push(stack: Tensor, newest: Tensor) -> tuple[Tensor, Tensor]:
     stack = ops.concat([stack[:, 1:], newest[:, None]], 1)
@@ -46,7 +48,10 @@ class FrameStack(LeafLayer):
 
 
 class Standardize(Elementwise):
-    """Zero mean and unit variance, by the statistics of all that was seen while collecting."""
+    """Zero mean and unit variance, by the statistics of all that was seen while collecting.
+
+    A value of 1e16 or more is too large for them, and counts as the mean.
+    """
 
     limit: PositiveFloat = 10.0
     """Results are clipped to plus and minus this."""
@@ -66,6 +71,7 @@ class Standardize(Elementwise):
         count, mean, variance = self.count[key], self.mean[key], self.variance[key]
         if mode() == "collect":  # Merged as in Chan et al. 1979.
             rows = ops.reshape(x, (-1, *mean.shape))
+            rows = ops.where(ops.abs(rows) < _LARGEST_COUNTED, rows, mean.value)
             count.assign(count.value + rows.shape[0])
             share, rows_mean = rows.shape[0] / count.value, ops.mean(rows, 0)
             shift, centred = rows_mean - mean.value, rows - rows_mean

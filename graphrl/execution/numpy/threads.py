@@ -13,9 +13,8 @@ MIN_THREADED_PRODUCTS = 200_000
 
 
 @functools.cache
-def _libraries() -> list[tuple[Any, int]]:
-    found = ThreadpoolController().select(internal_api="openblas").lib_controllers
-    return [(library, library.num_threads) for library in found]
+def _libraries() -> list[Any]:
+    return ThreadpoolController().select(internal_api="openblas").lib_controllers
 
 
 def on_one_thread(function: Function) -> Function:
@@ -26,12 +25,13 @@ def on_one_thread(function: Function) -> Function:
     libraries = _libraries()
 
     def call(*arguments: Tree) -> Tree:
-        for library, _ in libraries:
+        earlier = [library.num_threads for library in libraries]
+        for library in libraries:
             library.set_num_threads(1)
         try:
             return function(*arguments)
         finally:
-            for library, threads in libraries:
+            for library, threads in zip(libraries, earlier, strict=True):
                 library.set_num_threads(threads)
 
     return call

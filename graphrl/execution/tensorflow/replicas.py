@@ -1,6 +1,5 @@
 """Data-parallel updates with `tf.distribute`."""
 
-import contextlib
 import functools
 from typing import Any
 
@@ -12,28 +11,23 @@ from graphrl.execution.tensorflow.tracing import XlaCompiled
 from graphrl.ops import Replica, Tensor
 from graphrl.tree import Tree
 
-LOGICAL_CPUS = 8
-
 
 def prepare_devices() -> None:
-    """Split the CPU into logical devices, which can be done only before TensorFlow first runs."""
-    cpu = tf.config.list_physical_devices("CPU")[0]
-    if tf.config.get_logical_device_configuration(cpu) is None:
-        with contextlib.suppress(RuntimeError):
-            parts = [tf.config.LogicalDeviceConfiguration()] * LOGICAL_CPUS
-            tf.config.set_logical_device_configuration(cpu, parts)
+    """Have GPUs multiply in float32. TensorFlow's only switch for TF32 is for the whole process."""
+    if tf.config.list_physical_devices("GPU"):
+        tf.config.experimental.enable_tensor_float_32_execution(False)
 
 
 @functools.cache
 def strategy(kind: str, count: int) -> Any:
-    """A strategy over the first logical devices of a kind."""
-    devices = tf.config.list_logical_devices(kind)
-    if len(devices) < count:
-        problem = f"TensorFlow has only {len(devices)} logical {kind} devices"
-        advice = "call tf.config.set_logical_device_configuration before it first runs"
-        raise SpecError(f"{problem}; {advice}", ("execution", "replicas"))
-    on_cpu = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
-    return tf.distribute.MirroredStrategy(devices[:count], on_cpu)
+    """A strategy over the first GPUs, or over so many names for the CPU."""
+    if kind == "CPU":  # Soft placement runs those that are not logical devices on the first.
+        names = [f"/CPU:{number}" for number in range(count)]
+        return tf.distribute.MirroredStrategy(names, tf.distribute.ReductionToOneDevice())
+    if len(devices := tf.config.list_logical_devices(kind)) < count:
+        problem = f"needs a GPU for each, but there are {len(devices)}"
+        raise SpecError(problem, ("execution", "replicas"))
+    return tf.distribute.MirroredStrategy(devices[:count])
 
 
 def _mean(x: Tensor) -> Tensor:

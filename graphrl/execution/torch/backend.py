@@ -8,12 +8,8 @@ import torch
 from torch.nn import functional
 
 from graphrl import ops, tree
-from graphrl.execution.backend import Backend, Function, resize_by_products
-from graphrl.execution.replicas import ThreadedReplicas
-from graphrl.execution.torch.collectives import gloo_means
+from graphrl.execution.backend import Backend, resize_by_products
 from graphrl.execution.torch.linear import linear, stacked_linear
-from graphrl.graph import EntryPoint
-from graphrl.graph.frame import Frame
 from graphrl.ops import Shape, Tensor
 from graphrl.tree import Tree
 
@@ -157,13 +153,6 @@ class TorchBackend(Backend):
         from graphrl.execution.torch.cuda import CudaBackend
 
         return CudaBackend(torch.device("cuda", 0))
-
-    def replica_backends(self, count: int) -> list[Backend]:
-        """Where each of so many replicas runs."""
-        return [self] * count
-
-    def bind_replicated(self, entry: EntryPoint, frame: Frame, count: int) -> Function:
-        return ThreadedReplicas(entry, frame, self.replica_backends(count), gloo_means(count))
 
 
 BACKEND = TorchBackend()

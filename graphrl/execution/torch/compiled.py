@@ -27,6 +27,8 @@ class TorchTrace(Trace):
 
 
 def _cond(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
+    if not isinstance(condition, torch.Tensor):  # Outside a trace, a counter is a plain number.
+        return if_true() if condition else if_false()
     return tree.map_leaves(lambda x, y: torch.where(condition, x, y), if_true(), if_false())
 
 

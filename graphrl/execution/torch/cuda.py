@@ -1,7 +1,9 @@
 """PyTorch on a GPU. An update is captured in a CUDA graph, and a round waits for the GPU once."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 from graphrl import tree
 from graphrl.errors import SpecError
 from graphrl.execution.backend import Backend, Function
+from graphrl.execution.replicas import ThreadedReplicas, means_in_memory
 from graphrl.execution.staging import Compiled, StaticFunction
 from graphrl.execution.torch.backend import TorchBackend
 from graphrl.execution.torch.compiled import CompiledTorchBackend, TorchTrace
@@ -19,6 +22,32 @@ from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
 _WARM_UP_RUNS = 3
+
+
+@contextlib.contextmanager
+def _in_float32() -> Iterator[None]:
+    """Turn TF32 off for a while. With it, a GPU keeps only 10 bits of each factor."""
+    settings = torch.backends.cuda.matmul, torch.backends.cudnn.conv, torch.backends.cudnn.rnn
+    earlier = [setting.fp32_precision for setting in settings]
+    try:
+        for setting in settings:
+            setting.fp32_precision = "ieee"
+        yield
+    finally:
+        for setting, precision in zip(settings, earlier, strict=True):
+            setting.fp32_precision = precision
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Keep the garbage collector still: freeing another agent's graph would break a capture."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class _Captured(Compiled):
@@ -46,7 +75,8 @@ class _Captured(Compiled):
         self.pure(state, given, None)
         fed = upload(self.fed.copy())
         self.inputs = [*state, *given, fed]
-        self.replay, self.outputs = backend.capture(lambda: self.pure(state, given, fed))
+        with _without_collecting():
+            self.replay, self.outputs = backend.capture(lambda: self.pure(state, given, fed))
 
     def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
         sources = [*state, *map(self.backend.staged, arrays)]
@@ -83,11 +113,13 @@ class CudaBackend(TorchBackend):
         return graph.replay, outputs
 
     def _captured(self, entry: EntryPoint, frame: Frame, to_host: Any) -> Function:
-        return StaticFunction(entry, frame, functools.partial(_Captured, self), to_host)
+        return _in_float32()(
+            StaticFunction(entry, frame, functools.partial(_Captured, self), to_host)
+        )
 
     def bind(self, entry: EntryPoint, frame: Frame) -> Function:
         if entry.mode != "learn":
-            return self.bind_eagerly(entry, frame)
+            return _in_float32()(self.bind_eagerly(entry, frame))
         return self._captured(entry, frame, self.to_host)
 
     def bind_repeated(self, entry: EntryPoint, frame: Frame) -> Function:
@@ -100,8 +132,13 @@ class CudaBackend(TorchBackend):
         return call
 
     def replica_backends(self, count: int) -> list[Backend]:
+        """A GPU for each of so many replicas."""
         if count > (present := torch.cuda.device_count()):
             raise SpecError(
                 f"needs a GPU for each, but there are {present}", ("execution", "replicas")
             )
         return [CudaBackend(torch.device("cuda", number)) for number in range(count)]
+
+    def bind_replicated(self, entry: EntryPoint, frame: Frame, count: int) -> Function:
+        means = means_in_memory(count, lambda value, own: value.to(own.device))
+        return _in_float32()(ThreadedReplicas(entry, frame, self.replica_backends(count), means))
