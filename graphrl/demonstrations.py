@@ -12,12 +12,17 @@ from typing import Any
 import numpy as np
 
 from graphrl import tree
+from graphrl.envs.blaming import checked_reset, refuse_old_gym
 from graphrl.envs.masks import with_mask_in_info
 from graphrl.errors import DataError, import_extra
 from graphrl.spaces.codec import MASK_KEY
+from graphrl.spaces.json_form import keyed_from_json, keyed_to_json
+from graphrl.spaces.reading import flag
 from graphrl.tree import Tree
 
 FORMAT_VERSION = 1
+_PAIRS = "$pairs"
+"""In a file, this holds the entries of a dict whose keys are not all strings."""
 
 
 @dataclass
@@ -32,11 +37,28 @@ class Episode:
     actions: Tree
     rewards: Any
     terminated: bool
-    """False if the episode was cut short, as by a time limit."""
+    """False if the episode was cut short, as by a time limit. It takes a flag for each step too."""
     margins: Any = None
     """One number, or one for each step; by default the spec's. Negative: "avoid this action"."""
     action_masks: Any = None
     """T + 1 masks, if the observations do not hold them."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "terminated":
+            value = _ends_terminal(value, self.rewards)
+        super().__setattr__(name, value)
+
+
+def _ends_terminal(terminated: Any, rewards: Any) -> bool:
+    if np.size(terminated) == 1:
+        return flag(terminated, "terminated")
+    flags = [flag(each, "terminated") for each in terminated]
+    if len(flags) != np.size(rewards):
+        raise DataError(f"terminated has {len(flags)} flags for {np.size(rewards)} rewards")
+    if any(flags[:-1]):
+        step = flags.index(True)
+        raise DataError(f"terminated is true at step {step}, before the end; split the episode")
+    return any(flags)
 
 
 def _stack(members: list[Any]) -> Tree:
@@ -47,25 +69,36 @@ def _stack(members: list[Any]) -> Tree:
     return np.array(members)
 
 
+def _filled(masks: list[Any]) -> list[Any] | None:
+    """The masks, with all actions legal where there was none. None if there never was one."""
+    example = next((mask for mask in masks if mask is not None), None)
+    all_legal = tree.map_leaves(np.ones_like, example)
+    return None if example is None else [all_legal if mask is None else mask for mask in masks]
+
+
 def _play(policy: Any, env: Any, seed: int | None) -> Episode:
     is_agent = hasattr(policy, "act")
     if is_agent:
         policy.reset()
     # Copies, as an environment may reuse its arrays.
-    seen, steps, ended = [deepcopy(env.reset(seed=seed))], [], False
+    seen, steps, ended = [deepcopy(checked_reset(env, seed))], [], False
     while not ended:
         observation, info = seen[-1]
         action = (
             policy.act(observation, explore=False, info=info) if is_agent else policy(observation)
         )
-        observation, reward, terminated, truncated, info = deepcopy(env.step(action))
+        try:
+            observation, reward, terminated, truncated, info = deepcopy(env.step(action))
+        except ValueError as error:
+            refuse_old_gym(env, error)
+            raise
         seen.append((observation, info))
         steps.append((deepcopy(action), reward))
-        ended = terminated or truncated
-    masks = [info[MASK_KEY] for _, info in seen] if all(MASK_KEY in x[1] for x in seen) else None
+        ended = flag(terminated, "terminated") or flag(truncated, "truncated")
+    masks = _filled([info.get(MASK_KEY) for _, info in seen])
     actions, rewards = _stack(steps)
     observations = _stack([observation for observation, _ in seen])
-    return Episode(observations, actions, rewards, bool(terminated), action_masks=masks)
+    return Episode(observations, actions, rewards, terminated, action_masks=masks)
 
 
 def record(policy: Any, env: Any, episodes: int, seed: int = 0) -> list[Episode]:
@@ -74,12 +107,26 @@ def record(policy: Any, env: Any, episodes: int, seed: int = 0) -> list[Episode]
     return [_play(policy, env, None if number else seed) for number in range(episodes)]
 
 
+def _load_minari(name: str) -> Any:
+    minari = import_extra("minari", "minari")
+    folder = import_extra("minari.storage", "minari").get_dataset_path(name) / "data"
+    if folder.exists():
+        metadata = json.loads((folder / "metadata.json").read_bytes())
+        # To learn the spaces, Minari would import and call whatever the metadata names.
+        if not all(key in metadata for key in ("observation_space", "action_space")):
+            raise ValueError(
+                "it does not state its spaces, and finding them would run code that it names; "
+                "if you trust it, pass minari.load_dataset(...) to demonstrations.from_minari"
+            )
+    return minari.load_dataset(name)
+
+
 def from_minari(dataset: Any) -> list[Episode]:
     """The episodes of a Minari dataset, or of the one on this machine that has this id."""
     if isinstance(dataset, str):
         try:
-            dataset = import_extra("minari", "minari").load_dataset(dataset)
-        except (FileNotFoundError, ValueError) as error:
+            dataset = _load_minari(dataset)
+        except (AssertionError, KeyError, OSError, TypeError, ValueError) as error:
             raise DataError(f"the Minari dataset {dataset!r} cannot be loaded: {error}") from error
     return [
         Episode(
@@ -103,7 +150,8 @@ def save(episodes: Iterable[Episode], path: str | os.PathLike[str]) -> None:
         if isinstance(value, list):
             return outline(_stack(value))
         if isinstance(value, dict):
-            return {key: outline(child) for key, child in value.items()}
+            entries = keyed_to_json({key: outline(child) for key, child in value.items()})
+            return entries if isinstance(entries, dict) else {_PAIRS: entries}
         if isinstance(value, tuple):
             return [outline(child) for child in value]
         if value is None:
@@ -127,7 +175,8 @@ def load(path: str | os.PathLike[str]) -> list[Episode]:
 
             def fill(outline: Any) -> Any:
                 if isinstance(outline, dict):
-                    return {key: fill(child) for key, child in outline.items()}
+                    entries = keyed_from_json(outline.get(_PAIRS, outline))
+                    return {key: fill(child) for key, child in entries.items()}
                 return (
                     tuple(map(fill, outline))
                     if isinstance(outline, list)

@@ -11,6 +11,7 @@ from graphrl.agents import checkpoints
 from graphrl.agents.algorithm import Algorithm
 from graphrl.agents.checkpoints import Folder
 from graphrl.agents.imitating import add_demonstrations, add_named_demonstrations
+from graphrl.agents.live import Live
 from graphrl.agents.on_policy import OnPolicy
 from graphrl.agents.own_loop import OwnLoop
 from graphrl.agents.placement import Functions
@@ -44,6 +45,8 @@ class Agent:
 
         self.functions = Functions(executor, algorithm)
         self.own_loop = OwnLoop(self)
+        self.live = Live()
+        """The environments that it runs on. They are never saved."""
         self.episodes: dict[str, Any] | None = None
         """The episodes that `train` left under way."""
         self.mark: str | None = None
@@ -67,7 +70,7 @@ class Agent:
 
         Args:
             spec: A dict, a JSON file, a shipped spec's name, or an algorithm such as `DQN(...)`.
-            env: An environment or its id, to take the spaces from. By default the spec's `run.env`.
+            env: The environment to run on, or its id. By default the spec's `run.env`.
             observation_space: With `action_space`, in place of `env`.
             action_space: With `observation_space`, in place of `env`.
             state_space: With those two, for a team that has a global state.
@@ -87,6 +90,8 @@ class Agent:
         else:
             codec = Codec(observation_space, action_space)
         agent = cls(algorithm, codec, backend)
+        if env is not None and not isinstance(env, str):
+            algorithm.run = agent.live.adopt(run, env)
         add_named_demonstrations(agent)
         return agent
 
@@ -119,8 +124,14 @@ class Agent:
         return self.had_masks or self.codec.has_masks()
 
     def to_spec(self) -> dict[str, Any]:
-        """The spec as JSON data, with defaults filled in."""
-        return self.spec.to_spec()
+        """The spec as JSON data, with defaults filled in, and an id only if that makes its env."""
+        spec = self.spec.clone()
+        spec.run = self.live.recorded(self.spec.run)
+        return spec.to_spec()
+
+    def close(self) -> None:
+        """Close the environments that `train` made from an id. Deleting the agent does so too."""
+        self.live.close()
 
     @property
     def backend(self) -> str:

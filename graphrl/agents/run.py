@@ -6,7 +6,6 @@ from typing import Annotated, Any, Self
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
 
 from graphrl.envs import Environments, EnvSource, open_environments
-from graphrl.envs.making import recipe
 from graphrl.errors import SpecError
 from graphrl.spaces.codec import Codec
 from graphrl.spec import Spec
@@ -45,7 +44,9 @@ class Run(Spec, type=None):
     def env_id(self) -> str:
         """The environment's id, which must be set."""
         if self.env is None:
-            raise SpecError("there is no environment; set this key, or pass one", ("run", "env"))
+            problem = "there is no environment; set this key, or pass one"
+            note = "an environment object is not saved with an agent, so pass it again"
+            raise SpecError(f"{problem} ({note})", ("run", "env"))
         return self.env
 
     def changed(self, **changes: Any) -> "Run":
@@ -55,13 +56,10 @@ class Run(Spec, type=None):
             fields["env_options"] = {}  # They were meant for the other environment.
         return Run(**fields | {name: value for name, value in changes.items() if value is not None})
 
-    def as_trained(self, env: EnvSource, count: int) -> "Run":
-        """These settings with the environment that is really used; no id, if none would make it."""
-        if env is None or isinstance(env, str):
-            return self.changed(env=env, num_envs=count)
-        name, options = recipe(env)
-        used: dict[str, Any] = {"env": name, "env_options": options, "num_envs": count}
-        return Run(**self.fields() | used)
+    def with_env(self, env: str | None, env_options: dict[str, Any]) -> "Run":
+        """These settings for another environment; None stands for one that no id makes."""
+        changes: dict[str, Any] = {"env": env, "env_options": env_options}
+        return Run(**self.fields() | changes)
 
     def open(
         self, env: EnvSource, codec: Codec, count: int | None

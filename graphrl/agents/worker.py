@@ -6,6 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from graphrl.envs import Environments
+from graphrl.envs.blaming import BadValueError
+from graphrl.errors import DataError
 from graphrl.spaces.codec import ALL_ROWS, Step
 
 
@@ -29,6 +31,7 @@ class Worker:
     """Runs episodes in a group of environments, starting new ones as they end.
 
     With `state`, from `get_state`, it goes on counting episodes that are under way.
+    `when` says, for errors, how far the work has come.
     """
 
     def __init__(
@@ -37,9 +40,12 @@ class Worker:
         actor: Actor,
         on_episode_end: Callable[[Finished], None],
         state: dict[str, Any] | None = None,
+        when: Callable[[], str] = lambda: "while sampling",
     ) -> None:
         self.envs, self.actor, self.on_episode_end = envs, actor, on_episode_end
-        self.ticks = 0
+        self.when, self.ticks = when, 0
+        self.is_mid_step = False
+        """After an error, whether the environments may be ahead of the actor."""
         self.returns, self.start_ticks = np.zeros(envs.count), np.zeros(envs.count, int)
         if state is not None:
             self.returns[:], self.start_ticks[:] = state["returns"], -state["lengths"]
@@ -51,7 +57,12 @@ class Worker:
     def step(self) -> None:
         """Take one step in each environment."""
         actions = self.actor.act()
-        step = self.envs.step(actions)
+        self.is_mid_step = True
+        try:
+            step = self.envs.step(actions)
+        except BadValueError as error:
+            number = self.ticks + 1 - self.start_ticks[error.row]
+            raise DataError(f"{self.when()}, step {number:,} of an episode of {error}") from None
         self.actor.follow(actions, step)
         self.ticks += 1
         if len(step.reward) == len(self.returns) == 1:  # Several times quicker than NumPy's sum.
@@ -60,9 +71,19 @@ class Worker:
             self.returns += step.reward
         else:
             self.returns[step.rows] += step.reward
-        if step.ended:
-            for env in np.arange(self.envs.count)[step.rows][step.ended].tolist():
-                length = self.ticks - int(self.start_ticks[env])
-                self.on_episode_end(Finished(env, float(self.returns[env]), length))
-        if step.restarted is not None:
-            self.returns[step.restarted], self.start_ticks[step.restarted] = 0, self.ticks
+            self.start_ticks += 1  # The others were reset, which adds nothing to a length.
+            self.start_ticks[step.rows] -= 1
+        finished = self._finish(step) if step.ended or step.scores else ()
+        self.is_mid_step = False
+        for episode in finished:
+            self.on_episode_end(episode)
+
+    def _finish(self, step: Step) -> list[Finished]:
+        scores, finished = step.scores, []
+        if scores is None:
+            scores = dict.fromkeys(np.arange(self.envs.count)[step.rows][step.ended].tolist())
+        for env, recorded in scores.items():
+            total = float(self.returns[env]) if recorded is None else recorded
+            finished.append(Finished(env, total, self.ticks - int(self.start_ticks[env])))
+            self.returns[env], self.start_ticks[env] = 0, self.ticks
+        return finished

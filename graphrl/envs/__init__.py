@@ -2,8 +2,9 @@
 
 from graphrl.components.environments.ids import register_with_gymnasium
 from graphrl.envs.adapters import Environments
-from graphrl.envs.making import EnvSource, codec_for, open_environments
+from graphrl.envs.layers import EnvSource, stacks_frames
+from graphrl.envs.making import codec_for, open_environments
 
 register_with_gymnasium()
 
-__all__ = ["EnvSource", "Environments", "codec_for", "open_environments"]
+__all__ = ["EnvSource", "Environments", "codec_for", "open_environments", "stacks_frames"]

@@ -13,6 +13,8 @@ def make_atari(name: str, count: int, options: Mapping[str, Any]) -> Any:
         # The vector environment hands each step to a thread, which must then wait for a free core.
         game = gymnasium.make(name, frameskip=1, obs_type="grayscale", **options)
         return FrameStackObservation(AtariPreprocessing(game), 4, padding_type="zero")
-    return gymnasium.make_vec(
-        name, count, **{"reward_clipping": False, "use_fire_reset": False, **options}
-    )
+    options = {"reward_clipping": False, "use_fire_reset": False, **options}
+    if options.pop("episodic_life", False):
+        # ale-py would restart the game at each lost life, so that no game is played to its end.
+        options["life_loss_info"] = True
+    return gymnasium.make_vec(name, count, **options)

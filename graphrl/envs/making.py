@@ -6,15 +6,17 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from graphrl.envs import teams
-from graphrl.envs.adapters import Environments, EnvList, Vectorized
+from graphrl.envs.adapters import Environments, EnvList
 from graphrl.envs.atari import make_atari
+from graphrl.envs.layers import EnvSource, all_layers, is_ale_vector, members, name_of
 from graphrl.envs.masks import with_mask_in_info
+from graphrl.envs.vector import Vectorized
 from graphrl.errors import (
     BuildError,
+    DataError,
     GraphRLError,
     NotInstalledError,
     SpecError,
@@ -25,9 +27,6 @@ from graphrl.spaces import AnySpace
 from graphrl.spaces.codec import Codec
 from graphrl.spaces.team_codec import TeamCodec
 from graphrl.spec import unknown
-
-EnvSource = Any
-"""An id, an `Env`, a `VectorEnv`, a `ParallelEnv`, or a list of copies."""
 
 
 def _registered_id(name: str) -> str:
@@ -64,12 +63,36 @@ def _make_single(name: str, count: int, options: Mapping[str, Any]) -> Iterator[
         raise SpecError(f"{problem} ({advice})") from error
 
 
+def _distinct(envs: list[Any]) -> list[Any]:
+    """The user's environments, if each row will have one of its own."""
+    if not envs:
+        raise DataError("the list of environments is empty")
+    if any(isinstance(env, str | list | tuple) for env in envs):
+        raise DataError("a list holds environment objects; for copies from an id, pass num_envs")
+    if len(envs) > 1 and any(isinstance(env, VectorEnv) for env in envs):
+        raise DataError("a list cannot hold vector environments; pass one with all the copies")
+    seen = set()
+    for layer in all_layers(envs):
+        if id(layer) in seen:
+            advice = "make a new one for each, as in [make() for _ in range(4)]"
+            raise DataError(f"the same {name_of(layer)} object stands in several rows; {advice}")
+        seen.add(id(layer))
+    return envs
+
+
+def _mention_clipping(env: VectorEnv[Any, Any, Any]) -> None:
+    made = env.unwrapped.spec
+    if is_ale_vector(env.unwrapped) and made is not None and "reward_clipping" not in made.kwargs:
+        problem = "ale-py clips rewards unless told reward_clipping=False"
+        print(f"graphrl: {problem}, so these returns are not game scores", file=sys.stderr)
+
+
 def _environments(
     source: EnvSource, count: int, options: Mapping[str, Any], for_team: bool, stack: ExitStack
 ) -> list[Any]:
     """The environments that a source stands for. The stack closes those that are made here."""
     if not isinstance(source, str):
-        envs = list(source) if isinstance(source, list) else [source]
+        envs = _distinct(members(source))
         is_team = teams.is_team(envs[0])
     else:
         is_team = for_team or source.lower().partition("/")[0] in teams.NAMESPACES
@@ -87,8 +110,7 @@ def _environments(
             problem = f"{source} does not take these: {str(error).partition(' was raised')[0]}"
             raise SpecError(problem, ("run", "env_options")) from error
     if type(envs[0]) is SyncVectorEnv:
-        # Stepping them directly is faster, and in same-step mode saves the last observation of an
-        # environment that reuses its array, which SyncVectorEnv does not copy.
+        # Stepping them directly is faster, and lets their episodes be replayed.
         return list(envs[0].envs)
     return [teams.as_parallel(env) for env in envs] if is_team else envs
 
@@ -101,23 +123,6 @@ def _spaces(env: Any) -> tuple[AnySpace, AnySpace]:
     if not hasattr(env, "observation_space"):
         raise TypeError(f"expected an environment or its id, got {env!r:.60}")
     return env.observation_space, env.action_space
-
-
-def recipe(env: Any) -> tuple[str | None, dict[str, Any]]:
-    """The id and options that make an environment like this one, if there are any."""
-    made = getattr(env, "spec", None) if isinstance(env, gymnasium.Env) else None
-    if made is None or made.additional_wrappers or made.id not in gymnasium.registry:
-        return None, {}
-    if made.id.startswith("ALE/"):  # From an id, the frames would be preprocessed.
-        return None, {}
-    usual = gymnasium.registry[made.id]
-    defaults: Any
-    given, defaults = (
-        {"max_episode_steps": x.max_episode_steps, **x.kwargs} for x in (made, usual)
-    )
-    changed = {key: x for key, x in given.items() if not np.array_equal(x, defaults.get(key))}
-    changed.pop("render_mode", None)
-    return made.id, changed
 
 
 def codec_for(source: EnvSource, options: Mapping[str, Any], for_team: bool) -> Codec:
@@ -153,8 +158,10 @@ def open_environments(
         for env in envs:
             codec.check_same(*_spaces(env))
         if for_team:
-            envs = [teams.TeamEnv(env, with_state=codec.state_space is not None) for env in envs]
-        if isinstance(envs[0], VectorEnv):
+            with_state = codec.state_space is not None
+            yield EnvList([teams.TeamEnv(env, with_state) for env in envs], codec)
+        elif isinstance(envs[0], VectorEnv):
+            _mention_clipping(envs[0])
             yield Vectorized(envs[0], codec)
         else:
             yield EnvList(list(map(with_mask_in_info, envs)), codec)

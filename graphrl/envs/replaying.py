@@ -1,60 +1,91 @@
 """Bringing an environment back to the middle of an episode, by playing that episode again."""
 
+import random
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics
+from gymnasium.wrappers.utils import RunningMeanStd
 
-from graphrl.spaces.codec import Codec, Observed
+from graphrl import tree
+from graphrl.envs.layers import AnyEnv, all_layers
+from graphrl.spaces.codec import Codec, Observed, Step
+from graphrl.tree import Tree
 
 MAX_RECORDED_STEPS = 100_000
+_PENDING_STEPS, _PENDING_BYTES = 256, 2**22
+_ONLOOKERS = (OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics)
+_LARGEST_TRAIT = 4096
 
 
-def _generator(env: Any) -> np.random.Generator | None:
+def _generator(env: AnyEnv) -> np.random.Generator | None:
     generator = getattr(getattr(env, "unwrapped", env), "np_random", None)
     return generator if isinstance(generator, np.random.Generator) else None
 
 
-class Recording:
-    """How one episode began, and the actions since."""
+def _checksum(observations: Tree, row: int) -> int:
+    return zlib.crc32(b"".join(leaf[row].tobytes() for leaf in tree.leaves(observations)))
 
-    def __init__(self, seed: int | None, generator: Any, actions: list[list[float]]) -> None:
-        self.seed, self.generator, self.actions = seed, generator, actions
+
+@dataclass
+class Recording:
+    """How one episode began, the actions since, and checksums of all that it has shown."""
+
+    seed: int | None
+    generator: dict[str, Any] | None
+    actions: list[list[float]] = field(default_factory=list)
+    first: int | None = None
+    """Of the first observation. Checkpoints from release 0.1.0 have no checksums."""
+    checksums: list[int] = field(default_factory=list)
+    """Of the rewards, and of each leaf of the later observations."""
 
     @classmethod
-    def before_reset(cls, env: Any, seed: int | None) -> "Recording":
+    def before_reset(cls, env: AnyEnv, seed: int | None) -> "Recording":
         """The recording of the episode that `env.reset(seed=seed)` is about to start."""
         generator = _generator(env) if seed is None else None
-        return cls(seed, None if generator is None else generator.bit_generator.state, [])
+        return cls(seed, None if generator is None else dict(generator.bit_generator.state))
+
+    def extend(self, actions: np.ndarray, shown: Sequence[np.ndarray]) -> None:
+        """Add some steps. All arrays have a time axis."""
+        if len(actions) and len(self.actions) < MAX_RECORDED_STEPS:
+            self.actions += actions.tolist()
+            pairs = zip(shown, self.checksums or [0] * len(shown), strict=True)
+            self.checksums = [zlib.crc32(values.tobytes(), so_far) for values, so_far in pairs]
 
     def get_state(self) -> dict[str, Any]:
         """The recording as a checkpoint holds it."""
-        return {
-            "seed": self.seed,
-            "generator": self.generator,
-            "actions": np.array(self.actions),
-        }
+        return vars(self) | {"actions": np.array(self.actions)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Recording":
         """The inverse of `get_state`."""
-        return cls(state["seed"], state["generator"], state["actions"].tolist())
+        return cls(**state | {"actions": state["actions"].tolist()})
 
-    def replay(self, env: Any, codec: Codec) -> Observed | None:
-        """What the environment shows at the end, or None if it plainly went another way."""
-        if len(self.actions) >= MAX_RECORDED_STEPS:
+    def _rewind(self, env: AnyEnv) -> bool:
+        if self.generator is None:
+            return True
+        if _generator(env) is None:
+            env.reset(seed=0)  # Some make their generator only when they are first reset.
+        generator = _generator(env)
+        if generator is None:
+            return False
+        if type(generator.bit_generator).__name__ != self.generator["bit_generator"]:
+            return False
+        generator.bit_generator.state = self.generator
+        return True
+
+    def replay(self, env: AnyEnv, codec: Codec) -> Observed | None:
+        """What the environment shows at the end, or None if it went another way."""
+        if len(self.actions) >= MAX_RECORDED_STEPS or not self._rewind(env):
             return None
-        if self.generator is not None:
-            if _generator(env) is None:
-                env.reset(seed=0)  # Some make their generator only when they are first reset.
-            generator = _generator(env)
-            if (
-                generator is None
-                or type(generator.bit_generator).__name__ != self.generator["bit_generator"]
-            ):
-                return None
-            generator.bit_generator.state = self.generator
         observation, info = env.reset(seed=self.seed)
         seen = codec.encode([observation], [info])
+        again = Recording(self.seed, self.generator, first=_checksum(seen.observation, 0))
+        if self.first not in (None, again.first):
+            return None
         branches = codec.branches
         for action in np.array(self.actions, branches.dtype).reshape(-1, 1, branches.width):
             if seen.mask is not None and not branches.are_legal(action, seen.mask).all():
@@ -63,4 +94,75 @@ class Recording:
             if step.ended:
                 return None
             seen = step.following
+            again.extend(action, [step.reward, *tree.leaves(seen.observation)])
+        if self.first is not None and self.checksums != again.checksums:
+            return None
+        self.first, self.checksums = again.first, again.checksums
         return seen
+
+
+class Recorder:
+    """Records the running episodes of a group. It works in batches, to spare the single step."""
+
+    def __init__(self, recordings: list[Recording], latest: Observed) -> None:
+        self._recordings, self._starts = recordings, [0] * len(recordings)
+        self._pending: list[tuple[np.ndarray, np.ndarray, Tree]] = []
+        size = sum(leaf.nbytes for leaf in tree.leaves(latest.observation))
+        self._most_pending = min(_PENDING_STEPS, _PENDING_BYTES // max(1, size))
+
+    def begin(self, rows: Sequence[int], recordings: list[Recording], first: Observed) -> None:
+        """Start new episodes in some rows."""
+        for position, (row, recording) in enumerate(zip(rows, recordings, strict=True)):
+            recording.first = _checksum(first.observation, position)
+            self._recordings[row], self._starts[row] = recording, len(self._pending)
+
+    def add(self, actions: np.ndarray, step: Step) -> None:
+        """Add a step of all environments."""
+        self._pending.append((actions.copy(), step.reward, step.following.observation))
+        if len(self._pending) >= self._most_pending:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        if needed := self._pending[(earliest := min(self._starts)) :]:
+            actions, *shown = tree.leaves(tree.stack(needed))
+            for row, recording in enumerate(self._recordings):
+                own = slice(self._starts[row] - earliest, None), row
+                recording.extend(actions[own], [values[own] for values in shown])
+        self._pending, self._starts = [], [0] * len(self._starts)
+
+    def get_state(self) -> list[dict[str, Any]]:
+        """The recordings as a checkpoint holds them."""
+        self._catch_up()
+        return [recording.get_state() for recording in self._recordings]
+
+
+def traits(envs: Sequence[AnyEnv]) -> dict[str, int]:
+    """Checksums of the numbers, statistics and generators that environments hold, by attribute.
+
+    They can outlive an episode, so a replay may show the same steps and still not restore them.
+    """
+    found: dict[str, int] = {}
+    for layer in all_layers(envs):
+        if not isinstance(layer, _ONLOOKERS):
+            for name, value in getattr(layer, "__dict__", {}).items():
+                if name != "_np_random_seed" and (content := _content(value)) is not None:
+                    key = f"{type(layer).__name__}.{name}"
+                    found[key] = zlib.crc32(content, found.get(key, 0))
+    return found
+
+
+def _content(value: object) -> bytes | None:
+    match value:
+        case int() | float() | np.number():
+            return repr(value).encode()
+        case np.ndarray() if value.size <= _LARGEST_TRAIT and not value.dtype.hasobject:
+            return value.tobytes()
+        case np.random.Generator():
+            return repr(value.bit_generator.state).encode()
+        case np.random.RandomState():
+            return repr(value.get_state(legacy=False)).encode()
+        case random.Random() if not isinstance(value, random.SystemRandom):
+            return repr(value.getstate()).encode()
+        case RunningMeanStd():
+            return b"".join(np.asarray(x).tobytes() for x in (value.mean, value.var, value.count))
+    return None

@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from graphrl.errors import BuildError, NotInstalledError, SpecError, import_extra
+from graphrl import tree
+from graphrl.envs.blaming import checked_reset
+from graphrl.envs.layers import Proxy, name_of
+from graphrl.errors import BuildError, DataError, NotInstalledError, SpecError, import_extra
 from graphrl.spaces import AnySpace, Dict, unbounded
-from graphrl.spaces.team_codec import STATE_KEY
+from graphrl.spaces.structure import is_bytes
+from graphrl.spaces.team_codec import STATE_KEY, state_array
 from graphrl.spec import unknown
 
 NAMESPACES = ("mpe", "games")
@@ -40,11 +44,27 @@ def make_team(name: str, options: Mapping[str, Any]) -> Any:
     if (name := ids[name.lower()]) not in pettingzoo.parallel_registry:
         raise BuildError(f"{name} {_TURN_BASED}")
     try:
-        return _streamlined(pettingzoo.make("parallel", name, **options))
+        env = pettingzoo.make("parallel", name, **options)
+        if _may_need_to_draw(env) and _is_blank(env.reset(seed=0)[0]):
+            env.close()
+            env = pettingzoo.make("parallel", name, **{**options, "render_mode": "rgb_array"})
+        return _streamlined(env)
     except Exception as error:
         if isinstance(error.__cause__, ImportError):
             raise NotInstalledError(str(error)) from error
         raise
+
+
+def _may_need_to_draw(env: Any) -> bool:
+    """Whether the observations are pictures, which some draw only if they have a render mode."""
+    can_draw = "rgb_array" in getattr(env, "metadata", {}).get("render_modes", ())
+    spaces = map(env.observation_space, env.possible_agents)
+    are_pictures = all(is_bytes(space) and len(space.shape) == 3 for space in spaces)
+    return can_draw and are_pictures and getattr(env, "render_mode", None) is None
+
+
+def _is_blank(observations: dict[Any, Any]) -> bool:
+    return not any(map(np.any, tree.leaves(observations)))
 
 
 def _streamlined(env: Any) -> Any:
@@ -78,26 +98,32 @@ def team_spaces(env: Any) -> tuple[AnySpace, AnySpace]:
 
 def state_space(env: Any) -> AnySpace | None:
     """The space of the global state, if there is one. Only asking for it tells, after a reset."""
-    env.reset(seed=0)
+    checked_reset(env, 0)
     try:
-        state = np.asarray(env.state())
+        given = env.state() if hasattr(env, "state") else None
     except NotImplementedError:
         return None
+    if given is None:
+        return None
+    state = np.asarray(state_array(given))
     return unbounded(state.shape, np.uint8 if state.dtype == np.uint8 else np.float32)
 
 
-class TeamEnv:
+class TeamEnv(Proxy):
     """Passes on the actions of the agents present, and adds the global state to the infos."""
 
     def __init__(self, env: Any, with_state: bool) -> None:
-        self.env, self.with_state = env, with_state
-        self.unwrapped = getattr(env, "unwrapped", env)
+        super().__init__(env)
+        self.with_state = with_state
 
     def _infos(self, infos: dict[Any, Any]) -> dict[Any, Any]:
         return {**infos, STATE_KEY: self.env.state()} if self.with_state else infos
 
     def reset(self, seed: int | None = None) -> tuple[Any, Any]:
-        observations, infos = self.env.reset(seed=seed)
+        observations, infos = checked_reset(self.env, seed)
+        if seed is not None and _may_need_to_draw(self.env) and _is_blank(observations):
+            advice = 'make it with render_mode="rgb_array"'
+            raise DataError(f"{name_of(self.env)} shows blank pictures; {advice}")
         return {agent: observations[agent] for agent in self.env.agents}, self._infos(infos)
 
     def step(self, actions: dict[Any, int]) -> tuple[Any, ...]:

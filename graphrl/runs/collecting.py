@@ -33,21 +33,35 @@ class _Local:
     def __init__(self, agent: Agent, envs: Environments, ended: Callable[[Finished], None]) -> None:
         saved = agent.episodes
         agent.learner.make_room(envs.count)
-        if saved is not None and envs.set_state(saved["environments"]):
+        if saved is not None and (
+            agent.live.stands_at(saved) or envs.set_state(saved["environments"])
+        ):
             actor, counts = Actor(agent, "collect", saved["actor"]), saved["worker"]
         else:
             if saved is not None:
                 problem = "the environments do not replay to where they were"
-                print(f"graphrl: {problem}, so new episodes start", file=sys.stderr)
+                print(
+                    f"graphrl: {problem}, so new episodes start and the run is not exact",
+                    file=sys.stderr,
+                )
             seed = int(seeding.generator(agent.seed, f"environments/{agent.steps}").integers(2**30))
             actor, counts = Actor(agent, "collect", envs.reset(seed)), None
-        worker = Worker(envs, actor, ended, counts)
-        self.step, self.update_if_due = worker.step, agent.learner.update_if_due
-        self.agent = agent
-        self.parts: dict[str, Any] = {"environments": envs, "actor": actor, "worker": worker}
+        self.worker = Worker(
+            envs, actor, ended, counts, lambda: f"after {agent.steps:,} steps of training"
+        )
+        self.step, self.update_if_due = self.worker.step, agent.learner.update_if_due
+        self.agent, self.envs, self.actor = agent, envs, actor
 
     def keep(self) -> None:
-        self.agent.episodes = {name: part.get_state() for name, part in self.parts.items()}
+        if self.worker.is_mid_step:
+            self.agent.episodes = {"environments": None}  # No replay leads here.
+            return
+        self.agent.episodes = {
+            "environments": self.envs.get_state(),
+            "actor": self.actor.get_state(),
+            "worker": self.worker.get_state(),
+        }
+        self.agent.live.leave_at(self.agent.episodes)
 
 
 @contextlib.contextmanager
@@ -60,9 +74,10 @@ def collecting(
         yield _Local(agent, envs, on_episode_end)
         return
     kind: Any = ApeX
+    source = agent.spec.run.env if env is None else env
     if isinstance(algorithm, OnPolicy):
         kind = LaggingRollouts if algorithm.advantages.corrects_for_lag else SynchronousRollouts
-    with contextlib.closing(kind(agent, env, envs.count, on_episode_end)) as sampling:
+    with contextlib.closing(kind(agent, source, envs.count, on_episode_end)) as sampling:
         try:
             yield sampling
         except BaseException:

@@ -39,7 +39,7 @@ def evaluate(
 
     Args:
         agent: The agent.
-        env: An id, an `Env` or a `VectorEnv`. By default the spec's `run.env`.
+        env: An id, an `Env` or a `VectorEnv`. By default the one it was last trained or built on.
         episodes: How many to play.
         seed: For the environments. By default it follows from the agent's, and is not training's.
     """
@@ -48,9 +48,11 @@ def evaluate(
         raise ValueError(f"episodes must be at least 1, got {episodes}")
     if seed is None:
         seed = int(seeding.generator(agent.seed, "evaluation").integers(2**30))
-    with agent.spec.run.open(env, agent.codec, 1) as envs:
+    run, given = agent.live.for_evaluation(agent.spec.run, env)
+    with run.open(given, agent.codec, 1) as envs:
         ended: list[Finished] = []
-        worker = Worker(envs, Actor(agent, "evaluate", envs.reset(seed)), ended.append)
+        actor = Actor(agent, "evaluate", envs.reset(seed))
+        worker = Worker(envs, actor, ended.append, when=lambda: "in evaluation")
         # A fixed share for each environment: taking the first to end would favour short episodes.
         shares = [len(part) for part in np.array_split(range(episodes), envs.count)]
         counted, last_counted_tick = [], 0

@@ -32,52 +32,64 @@ def train(
 
     Args:
         agent: The agent.
-        env: An id, an `Env`, a `VectorEnv` or a `ParallelEnv`. By default the spec's `run.env`.
-        steps: Summed over all environments, which all step together. By default `run.steps`.
+        env: An id, an `Env`, a `VectorEnv` or a `ParallelEnv`. By default the one that the agent
+            was last trained or built on.
+        steps: Summed over all environments. By default `run.steps`. They all step together, so a
+            call may take a few more, which count towards the next call's.
         num_envs: How many copies to make from an id. By default `run.num_envs`.
         out: A run folder, for metrics and checkpoints: a new one, or the one this agent continues.
         callbacks: Called in this order.
         progress: Show a progress bar.
     """
     check_is_agent(agent)
-    run = agent.spec.run.changed(steps=steps)
-    if num_envs is not None and not isinstance(env, str | None):
-        raise ValueError("num_envs makes copies from an id; pass a list or a vector environment")
-    callbacks = _with_evaluation(agent, env, callbacks)
+    live, run, steps = agent.live, agent.spec.run, agent.spec.run.changed(steps=steps).steps
+    callbacks = list(callbacks)
+    if run.evaluate_every_steps and not any(isinstance(x, Evaluate) for x in callbacks):
+        every, episodes = run.evaluate_every_steps, run.evaluation_episodes
+        callbacks.append(_SpecsEvaluation(None, every, episodes, run.target_return))
     folder = None if out is None else RunFolder(out, agent)
     session = Session(agent, [*callbacks, folder] if folder else callbacks)
     with contextlib.ExitStack() as stack:
-        envs = stack.enter_context(run.open(env, agent.codec, num_envs))
+        agent.spec.run, envs = stack.enter_context(live.training(run, env, agent.codec, num_envs))
+        _check_evaluations(agent, callbacks)
         add_named_demonstrations(agent)  # A policy-only checkpoint does not hold them.
         agent.learner.check_environments(envs.count)
         if folder is not None:
-            agent.spec.run = agent.spec.run.as_trained(env, envs.count)
+            agent.spec.run = agent.spec.run.changed(num_envs=envs.count)
             stack.enter_context(folder.writing(session))
+        goal = agent.steps - live.surplus + steps
+        steps = max(0, goal - agent.steps)
         bar = stack.enter_context(
-            tqdm(total=run.steps, unit="step", disable=not progress, dynamic_ncols=True)
+            tqdm(total=steps, unit="step", disable=not progress, dynamic_ncols=True)
         )
         stack.enter_context(agent.learner.watched(*_update_hooks(session)))
         loop = Loop(session, folder, bar)
-        return loop.run(stack.enter_context(collecting(agent, env, envs, loop.ended)), run.steps)
+        collector = stack.enter_context(collecting(agent, live.env, envs, loop.ended))
+        live.surplus = 0
+        training = loop.run(collector, steps)
+        if agent.spec.execution.samplers:
+            live.close()  # The samplers had environments of their own.
+        else:
+            live.surplus = max(0, agent.steps - goal)
+        return training
 
 
-def _with_evaluation(agent: Agent, env: EnvSource, callbacks: Sequence[Callback]) -> list[Callback]:
-    """The callbacks, with the evaluation that the spec asks for unless they have their own."""
-    run = agent.spec.run
-    is_object = env is not None and not isinstance(env, str)
-    own = [callback for callback in callbacks if isinstance(callback, Evaluate)]
-    if is_object and any(callback.env is env for callback in own):
-        raise ValueError("evaluating during training needs an environment of its own")
-    if own or run.evaluate_every_steps is None:
-        return list(callbacks)
-    if is_object:
-        advice = "train on an id, or pass graphrl.Evaluate(another_env, ...) as a callback"
-        path = ("run", "evaluate_every_steps")
-        raise SpecError(f"needs an environment of its own; {advice}", path)
-    return [
-        *callbacks,
-        Evaluate(env, run.evaluate_every_steps, run.evaluation_episodes, run.target_return),
-    ]
+class _SpecsEvaluation(Evaluate):
+    """The evaluation that `run.evaluate_every_steps` asks for."""
+
+
+def _check_evaluations(agent: Agent, callbacks: Sequence[Callback]) -> None:
+    """Refuse now what would otherwise fail at the first evaluation."""
+    for callback in callbacks:
+        if isinstance(callback, Evaluate) and callback.episodes:
+            try:
+                agent.live.for_evaluation(agent.spec.run, callback.env)
+            except ValueError:
+                if not isinstance(callback, _SpecsEvaluation):
+                    raise
+                advice = "train on an id, or pass graphrl.Evaluate(another_env, ...) as a callback"
+                path = ("run", "evaluate_every_steps")
+                raise SpecError(f"needs an environment of its own; {advice}", path) from None
 
 
 def _update_hooks(session: Session) -> list[Any]:

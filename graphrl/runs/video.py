@@ -1,12 +1,14 @@
 """Recording an agent's play."""
 
 import contextlib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphrl.agents import Agent
+from graphrl.envs.layers import AnyEnv, Proxy
 from graphrl.envs.making import rendering_env
 from graphrl.errors import DataError
 from graphrl.runs.evaluation import evaluate
@@ -14,18 +16,16 @@ from graphrl.runs.evaluation import evaluate
 _DEFAULT_FPS = 30
 
 
-class _Filmed:
-    """An environment that hands a picture to a function after each step of its first episode."""
+class _Filmed(Proxy):
+    """An environment that hands a picture to a function after each step."""
 
-    def __init__(self, env: Any, keep: Any) -> None:
-        self._env, self._keep = env, keep
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
+    def __init__(self, env: AnyEnv, keep: Callable[[np.ndarray], None]) -> None:
+        super().__init__(env)
+        self._keep = keep
 
     def step(self, action: Any) -> Any:
-        result = self._env.step(action)
-        self._keep(self._env.render())
+        result = self.env.step(action)
+        self._keep(self.env.render())
         return result
 
 
@@ -50,7 +50,8 @@ def record_video(agent: Agent, path: Path, env: str | None = None, seed: int | N
                 raise DataError(f"cannot write a video to {path}; it should end in .mp4")
         writers[0].write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
 
-    run = agent.spec.run.changed(env=env)
+    run, given = agent.live.choose(agent.spec.run, env)
+    run = run if given is None else agent.live.recorded(run)
     with contextlib.ExitStack() as stack:
         game = stack.enter_context(
             rendering_env(run.env_id(), run.env_options, agent.algorithm.for_teams)

@@ -1,16 +1,17 @@
 """Between an environment's values and the arrays that an agent works with."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete
 
 from graphrl import tree
 from graphrl.errors import DataError
 from graphrl.spaces.branches import Branches
-from graphrl.spaces.reading import Reader
-from graphrl.spaces.structure import AnySpace, leaves, space_tree, unbounded
+from graphrl.spaces.reading import Reader, flag
+from graphrl.spaces.structure import AnySpace, is_bytes, leaves, space_tree, unbounded
 from graphrl.tree import Tree
 
 MASK_KEY = "action_mask"
@@ -42,6 +43,14 @@ class Step(NamedTuple):
     restarted: np.ndarray | None = None
     """The environments that began an episode, and what they saw first."""
     first: Observed | None = None
+    scores: Mapping[int, float | None] | None = None
+    """The environments whose game is over, each with the return that it recorded, if any.
+
+    A game may last for several episodes, one for each life. By default, each episode is a game.
+    """
+
+
+_read_rewards = Reader(unbounded(()), "reward")
 
 
 class Codec:
@@ -64,7 +73,15 @@ class Codec:
             self._mask_reader = Reader(Dict({MASK_KEY: observation_space[MASK_KEY]}), "observation")
         self._may_hide_mask = isinstance(observation_space, Dict) and self._mask_reader is None
         self._reader = Reader(self.input_space, "observation")
-        self.encode_rewards = Reader(unbounded(()), "reward")
+
+    def encode_rewards(self, rewards: Any) -> np.ndarray:
+        """A batch of rewards. Each may be an array with one element."""
+        try:
+            return _read_rewards(rewards)
+        except DataError:
+            if not np.iterable(rewards) or not all(np.size(x) == 1 for x in rewards):
+                raise
+        return _read_rewards([np.ravel(reward)[0] for reward in rewards])
 
     def encode(self, observations: Any, infos: Sequence[Info]) -> Observed:
         """Encode a list or batch of observations, with one info for each."""
@@ -92,13 +109,19 @@ class Codec:
     def encode_step(self, results: Sequence[tuple[Any, ...]]) -> Step:
         """Encode what `env.step` returned in each of several environments."""
         observations, rewards, terminated, truncated, infos = zip(*results, strict=True)
-        ended = []
-        if any(terminated) or any(truncated):
-            ended = [i for i in range(len(results)) if terminated[i] or truncated[i]]
+        try:
+            may_end = any(terminated) or any(truncated)
+        except ValueError:  # An array of several flags, which `flag` will name.
+            may_end = True
+        ended, terminal = [], np.zeros(len(results), bool)
+        if may_end:
+            for row, (stops, is_cut) in enumerate(zip(terminated, truncated, strict=True)):
+                if stops is not False or is_cut is not False:
+                    terminal[row] = stops = flag(stops, "terminated")
+                    if flag(is_cut, "truncated") or stops:
+                        ended.append(row)
         following = self.encode(list(observations), infos)
-        return Step(
-            ALL_ROWS, following, self.encode_rewards(rewards), np.array(terminated, bool), ended
-        )
+        return Step(ALL_ROWS, following, self.encode_rewards(rewards), terminal, ended)
 
     def decode_actions(self, indices: np.ndarray) -> list[Any]:
         """An action for each row of indices [B, K]."""
@@ -142,13 +165,14 @@ class Codec:
         return replace_rows(seen, rows, new)
 
     def check_same(self, observation_space: AnySpace, action_space: AnySpace) -> None:
-        """Refuse an environment whose values mean something else. Observed bounds may differ."""
+        """Refuse an environment whose values mean something else."""
         checks = {
-            "observation": (self.observation_space, observation_space, _outline),
-            "action": (self.action_space, action_space, leaves),
+            "observation": (self.observation_space, observation_space, _reads_alike),
+            "action": (self.action_space, action_space, operator.eq),
         }
-        for name, (own, other, form) in checks.items():
-            if form(own) != form(other):
+        for name, (own, other, agree) in checks.items():
+            ours, theirs = leaves(own), leaves(other)
+            if ours.keys() != theirs.keys() or not all(agree(ours[x], theirs[x]) for x in ours):
                 raise DataError(f"the agent was built for the {name} space {own}, not for {other}")
 
 
@@ -168,5 +192,14 @@ def replace_rows(values: Tree, rows: Rows, new: Tree) -> Tree:
     return new if rows is ALL_ROWS else tree.map_leaves(replace, values, new)
 
 
-def _outline(space: AnySpace) -> dict[str, Any]:
-    return {key: x.shape if hasattr(x, "low") else x for key, x in leaves(space).items()}
+def _reads_alike(own: AnySpace, other: AnySpace) -> bool:
+    """Whether two leaves hold the same kind of number. Bounds may differ, but no image's scale."""
+    if not isinstance(own, Box) or not isinstance(other, Box):
+        return own == other
+    forms = {(x.shape, np.dtype(x.dtype).kind.replace("u", "i"), is_bytes(x)) for x in (own, other)}
+    if len(forms) > 1:
+        return False
+    if len(own.shape) < 2 or 0 in own.shape:
+        return True
+    narrow, wide = sorted(float(x.high.max()) - float(x.low.min()) for x in (own, other))
+    return not (narrow <= 2 and wide == 255)

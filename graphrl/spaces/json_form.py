@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from graphrl.errors import SpecError
+from graphrl.errors import BuildError, SpecError
 from graphrl.spaces.structure import AnySpace, space_tree
 from graphrl.spec import normalise, unknown
 
@@ -19,11 +19,36 @@ def _bounds_to_json(bounds: np.ndarray) -> Any:
     return np.where(np.isinf(bounds), bounds.astype(str), bounds.astype(object)).tolist()
 
 
+def keyed_to_json(entries: dict[Any, Any]) -> dict[str, Any] | list[list[Any]]:
+    """An object if all keys are strings, which JSON demands, and else a list of pairs."""
+
+    def plain(key: Any) -> Any:
+        if isinstance(key, tuple):
+            return list(map(plain, key))
+        key = key.item() if isinstance(key, np.generic) else key
+        if not isinstance(key, str | int | float):
+            raise BuildError(f"a key must be a string, a number or a tuple of those, got {key!r}")
+        return key
+
+    if all(isinstance(key, str) for key in entries):
+        return entries
+    return [[plain(key), value] for key, value in entries.items()]
+
+
+def keyed_from_json(data: dict[str, Any] | list[list[Any]]) -> dict[Any, Any]:
+    """The inverse of `keyed_to_json`."""
+
+    def hashable(key: Any) -> Any:
+        return tuple(map(hashable, key)) if isinstance(key, list) else key
+
+    return {hashable(key): value for key, value in data} if isinstance(data, list) else data
+
+
 def to_json(space: AnySpace) -> dict[str, Any]:
     """The JSON form of a space."""
     leaf = space_tree(space)
     if isinstance(space, Dict):
-        return {"type": "dict", "spaces": {key: to_json(child) for key, child in space.items()}}
+        return {"type": "dict", "spaces": keyed_to_json({k: to_json(x) for k, x in space.items()})}
     if isinstance(space, Tuple):
         return {"type": "tuple", "spaces": [to_json(child) for child in space.spaces]}
     if isinstance(space, MultiBinary):
@@ -49,7 +74,7 @@ def from_json(data: dict[str, Any], path: tuple[str | int, ...] = ()) -> AnySpac
         name = str(fields.pop("type"))
         match normalise(name):
             case "dict":
-                pairs = fields["spaces"].items()
+                pairs = keyed_from_json(fields["spaces"]).items()
                 return Dict([(k, from_json(v, (*path, "spaces", k))) for k, v in pairs])
             case "tuple":
                 items = enumerate(fields["spaces"])

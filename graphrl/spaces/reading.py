@@ -11,6 +11,16 @@ from graphrl.spaces.structure import AnySpace, categories, graph_dtype
 from graphrl.tree import Tree
 
 
+def flag(value: Any, name: str) -> bool:
+    """One truth value, which may stand in an array or list. Python takes any such list for true."""
+    if isinstance(value, bool | np.bool_) or value is None:
+        return bool(value)
+    flags = np.ravel(value)
+    if flags.size != 1 or flags.dtype.kind not in "biuf":
+        raise DataError(f"{name} must be true or false, got {value!r:.60}")
+    return bool(flags[0])
+
+
 class Reader:
     """Copies a list of members of a space, or a batch of them, into arrays of graph dtypes.
 

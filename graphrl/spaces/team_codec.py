@@ -1,5 +1,6 @@
 """A team as one decision maker: stacked observations, and a branch of the action for each agent."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from graphrl import tree
 from graphrl.errors import BuildError, DataError
 from graphrl.spaces.branches import Branches
 from graphrl.spaces.codec import MASK_KEY, Codec, Info, Observed, Step
-from graphrl.spaces.reading import Reader
+from graphrl.spaces.reading import Reader, flag
 from graphrl.spaces.structure import AnySpace, graph_dtype, is_bytes, leaves, unbounded
 
 MAX_JOINT_ACTIONS = 100_000
@@ -24,6 +25,16 @@ STATE_KEY = "graphrl/global_state"
 def _flat(space: AnySpace, batch_of_one: np.ndarray) -> np.ndarray:
     flat: Any = gymnasium.spaces.flatten(space, batch_of_one[0])
     return flat / 255 if is_bytes(space) else flat
+
+
+def state_array(state: Any) -> Any:
+    """A global state as one array. The parts of a dict or tuple are joined, keys in order."""
+    if isinstance(state, dict):
+        state = tuple(state[key] for key in sorted(state, key=str))
+    if not isinstance(state, tuple):
+        return state
+    parts = [np.ravel(state_array(part)) for part in state]
+    return np.concatenate([x / 255 if x.dtype == np.uint8 else x for x in parts])
 
 
 class TeamCodec(Codec):
@@ -40,6 +51,9 @@ class TeamCodec(Codec):
     ) -> None:
         if not isinstance(observation_space, Dict) or not isinstance(action_space, Dict):
             raise BuildError("a team needs a PettingZoo environment, or Dict spaces by agent")
+        if isinstance(state_space, Dict | Tuple):
+            sizes = (math.prod(leaf.shape or ()) for leaf in leaves(state_space).values())
+            state_space = unbounded((sum(sizes),))
         self.observation_space, self.action_space, self.state_space = (
             observation_space,
             action_space,
@@ -72,7 +86,6 @@ class TeamCodec(Codec):
         self._is_plain &= inputs == list(map(observation_space.get, self.agents))
         self._read_stacked = Reader(stacked, "observation")
         self._read_state = None if state_space is None else Reader(state_space, "state")
-        self.encode_rewards = Reader(unbounded(()), "reward")
 
     def encode(self, observations: Any, infos: Sequence[Info]) -> Observed:
         seen = self._all_at_once(observations, infos) or self._one_by_one(observations, infos)
@@ -129,9 +142,10 @@ class TeamCodec(Codec):
         """`seen` with these global states. Acting needs none, so there they may be None."""
         if (read := self._read_state) is None:
             return seen
-        state = (
-            np.zeros((len(states), *read.shape), read.dtype) if states[0] is None else read(states)
-        )
+        if states[0] is None:
+            state = np.zeros((len(states), *read.shape), read.dtype)
+        else:
+            state = read(list(map(state_array, states)) if len(read.shape) == 1 else states)
         return Observed(seen.observation | {"state": state}, seen.mask)
 
     def encode_step(self, results: Sequence[tuple[Any, ...]]) -> Step:
@@ -144,10 +158,18 @@ class TeamCodec(Codec):
                 raise DataError("a team's rewards, terminations and truncations are dicts by agent")
             # When a time limit ends the episode, those whom it cut off still have a future.
             cut = {
-                a: observation[a] for a in self.agents if a in observation and not terminated.get(a)
+                agent: observation[agent]
+                for agent in self.agents
+                if agent in observation
+                and not ((x := terminated.get(agent)) is not False and flag(x, "terminated"))
             }
-            staying = {agent: x for agent, x in cut.items() if not truncated.get(agent)}
-            reward = sum(rewards.values()) / len(rewards)
+            staying = {
+                agent: seen
+                for agent, seen in cut.items()
+                if not ((x := truncated.get(agent)) is not False and flag(x, "truncated"))
+            }
+            # Over those present, the mean would rise when one who earns little leaves.
+            reward = sum(rewards.values()) / len(self.agents)
             joined.append((staying or cut, reward, not cut, not staying, info))
         return super().encode_step(joined)
 

@@ -38,7 +38,7 @@ def test_agents_leave_and_join(backend):
         [1, 0, 1],
         [1, 0, 1],
     ]
-    assert held.outcome.reward.tolist() == [1.5, 1.5, 1, 2, 2]  # The leaver's last reward counts.
+    assert 3 * held.outcome.reward == pytest.approx([3, 3, 1, 4, 4])  # The leaver's last counts.
     assert held.outcome.discount.tolist() == [0.5] * 5  # A time limit is not the end.
     assert held.outcome.observation["alive"][-1].tolist() == [True, False, True]
     assert held.outcome.observation["state"][:, 0].tolist() == [1, 2, 3, 4, 5]

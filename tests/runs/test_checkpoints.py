@@ -5,7 +5,6 @@ import sys
 import tracemalloc
 from pathlib import Path
 
-import gymnasium
 import numpy as np
 import pytest
 
@@ -184,7 +183,7 @@ def test_another_spec_must_fit_the_saved_memory(tmp_path):
 def test_loading_runs_no_code(tmp_path, monkeypatch):
     (tmp_path / "planted.py").write_text("raise AssertionError('imported')")
     monkeypatch.syspath_prepend(tmp_path)
-    agent = make_agent(gymnasium.make("CartPole-v1"), run={"env": "planted:CartPole-v1"})
+    agent = make_agent((floats(4), Discrete(2)), run={"env": "planted:CartPole-v1"})
     agent.save(tmp_path / "saved")
     for name in ("load", "loads", "Unpickler"):
         monkeypatch.setattr(pickle, name, None)
