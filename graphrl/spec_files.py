@@ -25,6 +25,7 @@ _SLIPS = {
     r"//|/\*|#": "JSON allows no comments",
     r",\s*[]}]": "JSON allows no trailing comma; remove the one after the last item",
     "['\u2018\u2019\u201c\u201d]": 'JSON needs straight double quotes, as in "type"',
+    "```": "there is a Markdown fence; remove its lines",
     r"True|False|None": "JSON spells these true, false and null",
     r"\.\d": "a number needs a digit before its point, as in 0.5",
     r"_\d": "JSON allows no underscores in numbers",

@@ -9,6 +9,7 @@ from graphrl import Algorithm, SpecError
     ("text", "cause"),
     [
         ("", "the file is empty"),
+        ("```json\n{}\n```", "Markdown fence"),
         (" \n", "the file is empty"),
         ('{"type": "dqn" // Mine.\n}', "line 1, column 16: JSON allows no comments"),
         ('# Mine.\n{"type": "dqn"}', "no comments"),
