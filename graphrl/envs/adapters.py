@@ -1,5 +1,6 @@
 """Stepping a group of environments, so that an automatic reset never passes for a real step."""
 
+import operator
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -12,6 +13,8 @@ from graphrl.envs.replaying import Recorder, Recording, traits
 from graphrl.envs.scores import Ending, find_recorder
 from graphrl.errors import DataError
 from graphrl.spaces.codec import Codec, Info, Observed, Step, replace_rows, take_rows
+
+_step_method = operator.attrgetter("step")
 
 
 class Environments:
@@ -75,8 +78,8 @@ class EnvList(Environments):
     def step(self, actions: np.ndarray) -> Step:
         codec, results = self.codec, None
         try:
-            pairs = zip(self.envs, codec.decode_actions(actions))  # noqa: B905 (strict is slower)
-            results = [env.step(action) for env, action in pairs]
+            methods = map(_step_method, self.envs)
+            results = list(map(operator.call, methods, codec.decode_actions(actions)))
             # Encoding copies, which must come before a reset can reuse an environment's array.
             step = codec.encode_step(results)
         except ValueError as error:
@@ -90,19 +93,25 @@ class EnvList(Environments):
 
     def _restart(self, step: Step, results: list[tuple[Any, ...]]) -> Step:
         rows, scorers = step.ended, self._scorers
-        endings = [Ending.of(results[row][-1], scorers[row]) for row in rows]
+        endings = {
+            row: Ending.of(results[row][-1], scorers[row])
+            for row in rows
+            if results[row][-1] or scorers[row] is not None
+        }
         recordings, first, infos = self._start(rows, None)
         self._recorder.begin(rows, recordings, first)
-        scores = {
-            row: ending.score
-            for row, ending, info in zip(rows, endings, infos, strict=True)
-            if not ending.goes_on(info, scorers[row])
-        }
+        scores: dict[int, float | None] = dict.fromkeys(rows)
+        for row, ending in endings.items():
+            scores[row] = ending.score
+            if ending.goes_on(infos[rows.index(row)], scorers[row]):
+                del scores[row]
         restarted = np.array(rows)
-        self._latest = Observed(
-            replace_rows(step.following.observation, restarted, first.observation), None
-        )
-        return step._replace(restarted=restarted, first=first, scores=scores)
+        if len(rows) == self.count:
+            self._latest = first
+        else:
+            latest = replace_rows(step.following.observation, restarted, first.observation)
+            self._latest = Observed(latest, None)
+        return Step(*step[:5], restarted, first, scores)
 
     def get_state(self) -> dict[str, Any]:
         return {

@@ -2,7 +2,7 @@
 
 import random
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,8 @@ def _generator(env: AnyEnv) -> np.random.Generator | None:
 
 
 def _checksum(observations: Tree, row: int) -> int:
+    if isinstance(observations, np.ndarray):
+        return zlib.crc32(observations[row].tobytes())
     return zlib.crc32(b"".join(leaf[row].tobytes() for leaf in tree.leaves(observations)))
 
 
@@ -35,7 +37,7 @@ class Recording:
     """How one episode began, the actions since, and checksums of all that it has shown."""
 
     seed: int | None
-    generator: dict[str, Any] | None
+    generator: Mapping[str, Any] | None
     actions: list[list[float]] = field(default_factory=list)
     first: int | None = None
     """Of the first observation. Checkpoints from release 0.1.0 have no checksums."""
@@ -46,7 +48,7 @@ class Recording:
     def before_reset(cls, env: AnyEnv, seed: int | None) -> "Recording":
         """The recording of the episode that `env.reset(seed=seed)` is about to start."""
         generator = _generator(env) if seed is None else None
-        return cls(seed, None if generator is None else dict(generator.bit_generator.state))
+        return cls(seed, None if generator is None else generator.bit_generator.state)
 
     def extend(self, actions: np.ndarray, shown: Sequence[np.ndarray]) -> None:
         """Add some steps. All arrays have a time axis."""

@@ -269,6 +269,12 @@ def test_any_keys_and_a_nested_state_train_save_and_load(make, tmp_path):
     assert (first.returns, first.metrics) == (second.returns, second.metrics)
 
 
+def test_any_keys_survive_in_the_json_form_of_a_space():
+    space = Dict([(3, floats(2)), (("red", 0), Discrete(2)), ("3", Dict({1: Discrete(4)}))])
+    text = json.dumps(graphrl.spaces.to_json(space))
+    assert list(graphrl.spaces.from_json(json.loads(text)).items()) == list(space.items())
+
+
 def test_integer_keys_survive_in_a_file_of_demonstrations(tmp_path):
     env = Noise(Dict({0: floats(2), 1: Discrete(3)}), Discrete(2))
     episodes = demonstrations.record(lambda observation: 0, env, 2)
