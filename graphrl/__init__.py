@@ -1,17 +1,18 @@
 """Reinforcement learning from components that run on TensorFlow, PyTorch and NumPy."""
 
 from graphrl import components, demonstrations, ops, spaces
-from graphrl.agents import (
+from graphrl.agents import Agent
+from graphrl.algorithms import (
     A2C,
     DQN,
     HAD3QN,
     IMPALA,
     PPO,
+    PQN,
     QMIX,
     QTRAN,
     SAC,
     VDN,
-    Agent,
     Algorithm,
     Execution,
     OffPolicy,
@@ -19,6 +20,7 @@ from graphrl.agents import (
     QLearning,
     Run,
 )
+from graphrl.built import build
 from graphrl.components.environments import Environment, TeamEnvironment
 from graphrl.errors import (
     BuildError,
@@ -44,6 +46,7 @@ __all__ = [
     "HAD3QN",
     "IMPALA",
     "PPO",
+    "PQN",
     "QMIX",
     "QTRAN",
     "SAC",
@@ -73,6 +76,7 @@ __all__ = [
     "TorchModule",
     "Training",
     "Variable",
+    "build",
     "components",
     "demonstrations",
     "evaluate",

@@ -10,13 +10,17 @@ Tensors also have Python's arithmetic and comparison operators, `@`, `&`, `|`, `
 import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 from typing import cast as _cast
 
 import numpy as np
 
 from graphrl import tree
+from graphrl.host import Distribution, Host, Stream
 from graphrl.tree import Tree
+
+if TYPE_CHECKING:
+    from graphrl.graph.frame import Frame
 
 Tensor = Any
 """A NumPy array, a PyTorch tensor or a TensorFlow tensor, as the executor chooses."""
@@ -31,18 +35,6 @@ _add: Any = np.add.reduce
 _ZERO = np.zeros((), np.float32)
 
 
-class Host:
-    """What a graph can ask of the host while it runs."""
-
-    def __init__(self, generators: dict[str, np.random.Generator]) -> None:
-        self.steps = 0
-        """The environment steps so far."""
-        self.counts: dict[str, int] = {}
-        """The value of each `Counter`, by path."""
-        self.generators = generators
-        """One for each mode, so that evaluating does not change what training draws."""
-
-
 class Replica(NamedTuple):
     """One of several runs of a graph function, side by side, each on its part of a batch."""
 
@@ -51,18 +43,17 @@ class Replica(NamedTuple):
     mean: Callable[[Tensor], Tensor] = lambda x: x
 
 
-class Context:
-    """What primitives need from whoever runs them. Outside an executor, they run on NumPy."""
+class _NoExecutor:
+    """Outside an executor, operations run on NumPy, and there are no variables or draws."""
 
-    primitives = REFERENCE
-    builder: Any = None
-    replica = Replica()
+    primitives, intercept = REFERENCE, None
 
-    def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
-        raise RuntimeError("this needs an executor; use graphrl.testing.ComponentTest")
+    def __getattr__(self, name: str) -> None:
+        raise RuntimeError("this needs an executor; use graphrl.build or ComponentTest")
 
 
-active: ContextVar[Any] = ContextVar("active", default=Context())  # noqa: B039 (it has no state)
+_OUTSIDE = _cast("Frame", _NoExecutor())
+active: ContextVar["Frame"] = ContextVar("active", default=_OUTSIDE)
 
 
 def primitive(reference: _Function) -> _Function:
@@ -168,7 +159,7 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 @primitive
 def clip(x: Tensor, low: float, high: float) -> Tensor:
-    """`x` limited to a range between two Python numbers."""
+    """`x` limited to a range between two Python numbers or fed scalars."""
     return np.minimum(np.maximum(x, low), high)
 
 
@@ -216,7 +207,7 @@ def max(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
 
 @primitive
 def argmax(x: Tensor) -> Tensor:
-    """The first position of the largest value along the last axis, as int64."""
+    """The first position of the largest value, or of a set flag, along the last axis, as int64."""
     return x.argmax(-1)
 
 
@@ -242,7 +233,7 @@ def pick(x: Tensor, index: Tensor) -> Tensor:
 
 @primitive
 def take(table: Tensor, index: Tensor) -> Tensor:
-    """Rows of a table: `table` [N, ...] and `index` [B] give [B, ...]."""
+    """Rows of a table: `table` [N, ...] and `index` [B], or of any shape, give [B, ...]."""
     return table.take(index, 0)
 
 
@@ -339,8 +330,21 @@ def scan(body: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: T
 
 @primitive
 def cond(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
-    """The result of one of two functions, which may not assign variables, draw or feed."""
+    """The result of one of two functions. They may assign variables, but may not draw."""
     return if_true() if condition else if_false()
+
+
+@primitive
+def while_loop(
+    condition: Callable[[Tree], Tensor], body: Callable[[Tree], Tree], carry: Tree
+) -> Tree:
+    """Run `carry = body(carry)` while `condition(carry)` holds, and return the last carry.
+
+    The body may assign variables, but may not draw. No gradient flows through.
+    """
+    while condition(carry):
+        carry = body(carry)
+    return carry
 
 
 @primitive
@@ -354,35 +358,46 @@ def value_and_grad(
 def feed(function: Callable[[Host], Any], shape: Shape = ()) -> Tensor:
     """A Python number, or a float32 array of this shape, that the host computes afresh each time.
 
-    Feeds are computed in the same order on every backend, and never cause retracing.
+    Feeds are computed in the same order on every backend, and never cause retracing. Inside `cond`
+    or `while_loop` that order is open, so there the function must not change anything.
     """
     return active.get().feed(function, shape)
 
 
-def _draw(sample: Callable[[np.random.Generator, Any], np.ndarray], shape: Shape) -> Tensor:
+def _draw(distribution: Distribution, shape: Shape) -> Tensor:
     frame, size = active.get(), tuple(shape)
-    mode, (number, replicas, _) = frame.mode, frame.replica
+    stream, (number, replicas, _) = Stream(frame.purpose or frame.mode, distribution), frame.replica
     if replicas == 1 or len(size) < 2:
-        return feed(lambda host: sample(host.generators[mode], size), size)
+        return frame.draw(stream, size)
     # With several axes, the first is taken to be the batch: each replica gets its own rows.
-    whole = (replicas * size[0], *size[1:])
-    draws = feed(lambda host: sample(host.generators[mode], whole), whole)
+    draws = frame.draw(stream, (replicas * size[0], *size[1:]))
     return draws[number * size[0] : (number + 1) * size[0]]
 
 
-def random_uniform(shape: Shape) -> Tensor:
-    """Fresh draws from U[0, 1), the same on every backend."""
-    return _draw(lambda rng, size: rng.random(size, np.float32), shape)
+def random_uniform(shape: Shape, dtype: Literal["float32", "float64"] = "float32") -> Tensor:
+    """Fresh draws from U[0, 1), the same on every backend. float64 tells millions apart."""
+    return _draw("uniform" if dtype == "float32" else "double", shape)
 
 
 def random_normal(shape: Shape) -> Tensor:
     """Fresh draws from N(0, 1), the same on every backend."""
-    return _draw(lambda rng, size: rng.standard_normal(size, np.float32), shape)
+    return _draw("normal", shape)
 
 
 def random_gumbel(shape: Shape) -> Tensor:
     """Fresh draws from the standard Gumbel distribution, the same on every backend."""
-    return _draw(lambda rng, size: rng.gumbel(size=size).astype(np.float32), shape)
+    return _draw("gumbel", shape)
+
+
+def random_permutations(count: int, size: int) -> Tensor:
+    """`count` random orders of the numbers below `size`, as int64 [count, size]."""
+    key = active.get().mode, "permutation"
+
+    def shuffled(host: Host) -> np.ndarray:
+        ordered = np.broadcast_to(np.arange(size), (count, size))
+        return host.generators[key].permuted(ordered, axis=1).astype(np.float32)
+
+    return cast(feed(shuffled, (count, size)), "int64")
 
 
 def mean_over_replicas(x: Tensor) -> Tensor:
@@ -420,9 +435,14 @@ def zeros(shape: Shape, dtype: str = "float32") -> Tensor:
     return constant(np.zeros(shape, dtype))
 
 
+def arange(size: int) -> Tensor:
+    """The numbers below `size`, as int64."""
+    return constant(np.arange(size))
+
+
 def one_hot(index: Tensor, size: int) -> Tensor:
     """Integers as float32 indicator vectors, along a new last axis."""
-    return cast(cast(index, "int64")[..., None] == constant(np.arange(size)), "float32")
+    return cast(cast(index, "int64")[..., None] == arange(size), "float32")
 
 
 def check_shape(x: Tensor, shape: Shape) -> Tensor:

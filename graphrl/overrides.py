@@ -7,7 +7,7 @@ import operator
 import re
 from typing import Any
 
-from graphrl.agents import Algorithm
+from graphrl.algorithms import Algorithm
 from graphrl.errors import SpecError
 from graphrl.spec_files import differences
 

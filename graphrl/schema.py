@@ -5,7 +5,7 @@ from typing import Any
 from pydantic.json_schema import GenerateJsonSchema
 
 from graphrl import tree
-from graphrl.agents import Algorithm
+from graphrl.algorithms import Algorithm
 from graphrl.components import Continuous, Loss, Schedule
 from graphrl.spec import Spec, registered
 

@@ -1,16 +1,22 @@
 """Unit tests for components: build one alone, call it on NumPy, and compare the backends."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from graphrl import ops, seeding, spaces, tree
+from graphrl.algorithms import Algorithm, OffPolicy, building
+from graphrl.built import Built, add_entry_point, method_of
+from graphrl.components import Memory
+from graphrl.errors import NotInstalledError, install_hint
 from graphrl.execution.choosing import installed_backends
 from graphrl.execution.executor import Executor
-from graphrl.graph import Builder, Component, EntryPoint, Mode, with_episode_state
+from graphrl.graph import Builder, Component, EntryPoint, Mode
 from graphrl.graph.gradients import variable_gradients
 from graphrl.spaces import Ranked
+from graphrl.spaces.codec import Codec
+from graphrl.spaces.team_codec import TeamCodec
 from graphrl.tree import Tree
 
 _SAMPLE_BATCH, _SAMPLE_TIME = 5, 3
@@ -20,13 +26,46 @@ class _Root(Component, type=None):
     """Holds a plain function's place, so that it can be tested like a component."""
 
 
-class ComponentTest:
+def _memory_methods(inputs: Sequence[Tree]) -> dict[str, Sequence[Tree]]:
+    slots, priorities = spaces.Discrete(1), spaces.Box(0, 9, ())
+    return {"insert": inputs, "sample": [_SAMPLE_BATCH], "update_priorities": [slots, priorities]}
+
+
+def _loss_of(algorithm: Algorithm, given: Sequence[Tree], seed: int) -> Builder:
+    """A builder whose one entry point is the algorithm's loss on a batch of stored steps."""
+    if len(given) not in (2, 3):
+        raise TypeError("an algorithm is tested with an observation space and an action space")
+    state = given[2] if given[2:] else None
+    codec = TeamCodec(given[0], given[1], state) if algorithm.for_teams else Codec(*given)
+    builder = building.build(algorithm, codec, seed)
+    batch = builder.add("batch", EntryPoint(algorithm.example_batch, (), "learn")).outputs
+    mask, actions = codec.branches.mask_space(), codec.branches.encoded_space
+    batch = batch._replace(action=actions, share=spaces.Box(1, 1, ()), mask=mask)
+    if isinstance(algorithm, OffPolicy):
+        outcome = batch.outcome._replace(mask=mask)
+        batch = batch._replace(outcome=outcome, weight=spaces.Box(0, 1, ()))
+    builder.graph.entry_points.clear()
+
+    def loss(batch: Tree) -> tuple[ops.Tensor, Tree]:
+        value, (named, _) = algorithm.loss(algorithm.prepared(batch))
+        return value, tree.map_leaves(ops.stop_gradient, named)
+
+    add_entry_point(builder, "__call__", loss, [batch], "learn")
+    return builder
+
+
+class ComponentTest(Built):
     """One component, built from the spaces of its arguments and run by its own executor.
 
     Args:
         component: A component, its spec, or a function written in `graphrl.ops`.
         *input_spaces: One for each argument. Values are batches, unless `Ranked` says otherwise.
+            A memory takes the space of its records, and has `insert`, `sample` and
+            `update_priorities`. An algorithm takes an observation space and an action space, and
+            calling it with a batch gives the loss and its named values.
         method: The graph function's name, or a function of the component and the arguments.
+        methods: In place of those two, the spaces of several graph functions by name, as for
+            `graphrl.build`.
         backend: Where calls run.
         mode: "learn", "collect" or "evaluate". Noise and running statistics depend on it.
         seed: For initial weights, random draws and sample inputs.
@@ -34,90 +73,85 @@ class ComponentTest:
 
     def __init__(
         self,
-        component: Component | Mapping[str, Any] | Callable[..., Tree],
+        component: Component | Mapping[str, Tree] | Callable[..., Tree],
         *input_spaces: Tree,
-        method: str | Callable[..., Tree] = "__call__",
+        method: str | Callable[..., Tree] | None = None,
+        methods: Mapping[str, Sequence[Tree]] | None = None,
         backend: str = "numpy",
         mode: Mode = "learn",
         seed: int = 0,
     ) -> None:
-        self.component: Any
         if isinstance(component, type):
             raise TypeError(f"pass a component, as in {component.__name__}(), not its class")
         if isinstance(component, (Component, Mapping)):
-            self.component = Component.from_spec(component).clone()
-            self._function = (
-                getattr(self.component, method)
-                if isinstance(method, str)
-                else method.__get__(self.component)
-            )
+            root = Component.from_spec(component).clone()
         else:
-            self.component, self._function = _Root(), component
-        self.input_spaces, self._mode = input_spaces, mode
-        self._rng = seeding.generator(seed, "samples")
-        self._builder = Builder(self.component, seed)
-        self.graph = self._builder.graph
-        entry = EntryPoint(
-            lambda state, *a: with_episode_state(state, self._function, *a),
-            ({}, *input_spaces),
-            mode,
-        )
-        self.output_space = self._builder.add("call", entry).outputs[0]
-        self.executor = Executor(self.graph, backend)
-        self._call = self.executor.function("call")
-        self.episode_state: Tree = {}
-        """Carried from call to call; set it to {} to start an episode."""
+            root, method = _Root(), lambda _, *inputs: component(*inputs)
+        if isinstance(root, Memory) and method is None and methods is None:
+            methods = _memory_methods(input_spaces or [spaces.unbounded(())])
+        if isinstance(root, Algorithm):
+            builder = _loss_of(root, input_spaces, seed)
+        else:
+            builder = Builder(root, seed)
+            for name, inputs in (methods or {}).items():
+                add_entry_point(builder, name, method_of(root, name), inputs, mode)
+            if methods is None:
+                function = _bound(root, method or "__call__")
+                add_entry_point(builder, "__call__", function, input_spaces, mode)
+        super().__init__(builder, backend)
+        if isinstance(root, OffPolicy):
+            self.executor.call_on_host(root.reset_target)
+        self._methods, self._rng = dict(self.graph.entry_points), seeding.generator(seed, "samples")
+        self._first = next(iter(self._methods))
+        self.output_space = self._methods[self._first].outputs[0]
 
-    def __call__(self, *inputs: Tree) -> Tree:
-        """The outputs for these inputs, as NumPy arrays."""
-        outputs, self.episode_state = self._call(self.episode_state, *self._arrays(inputs))
-        return outputs
+    def sample_inputs(self, method: str | None = None) -> tuple[Tree, ...]:
+        """Random inputs from the spaces of a method; by default of the first."""
 
-    def sample_inputs(self) -> tuple[Tree, ...]:
-        """Random inputs from the spaces."""
-
-        def sample(space: Any) -> Tree:
+        def sample(space: object) -> Tree:
+            if not isinstance(space, (Space, Ranked)):
+                return space
             ranked = Ranked.of(space)
             leading = (_SAMPLE_BATCH,) * ranked.batch + (_SAMPLE_TIME,) * ranked.time
             return spaces.sample(ranked.space, leading, self._rng)
 
-        return tuple(tree.map_leaves(sample, self.input_spaces))
+        return tuple(tree.map_leaves(sample, self._methods[method or self._first].inputs[1:]))
 
-    def get_weights(self) -> dict[str, np.ndarray]:
-        """The values of all variables, by path."""
-        return self.executor.get(self.graph.variables.values())
-
-    def set_weights(self, weights: Mapping[str, Any]) -> None:
-        """Set variables by path."""
-        self.executor.set(weights)
-
-    def gradients(self, *inputs: Tree) -> dict[str, np.ndarray]:
+    def gradients(self, *inputs: Tree, method: str | None = None) -> dict[str, np.ndarray]:
         """Gradients of the summed float outputs, by variable path and by "inputs/0" and so on."""
-        return self._gradients(self.executor.backend.name, self._arrays(inputs), mix=False)
+        name = method or self._first
+        executor = self._fork(self.executor.backend.name)
+        return self._gradients(executor, name, self._arrays(name, inputs), mix=False)
 
     def assert_backends_agree(
         self, *inputs: Tree, backends: Sequence[str] | None = None, tolerance: float = 1e-4
     ) -> None:
         """Compare outputs, changed variables and gradients with NumPy's, on all installed backends.
 
-        Without inputs, random ones are used. The tolerance is both absolute and relative.
+        Each method is called once, in order. The inputs are the first one's; all others are random.
+        The tolerance is both absolute and relative.
         """
-        arrays = self._arrays(inputs or self.sample_inputs())
+        others = [name for name in backends or installed_backends() if name != "numpy"]
+        if not others or backends == []:
+            problem = "there is no backend to compare NumPy with, so nothing was compared"
+            raise NotInstalledError(f"{problem}; {install_hint('torch')}")
+        given = {name: self.sample_inputs(name) for name in self._methods}
+        given |= {self._first: self._arrays(self._first, inputs)} if inputs else {}
 
-        def results(backend: str) -> dict[str, Any]:
-            executor = self._fork(backend)
-            outputs, state = executor.function("call")(self.episode_state, *arrays)
-            found = {
-                "output": outputs,
-                "state": state,
-                "variable": executor.get(self.graph.variables.values()),
-            }
-            if not self.graph.entry_points["call"].writes:
-                found["gradient"] = self._gradients(backend, arrays, mix=True)
-            return tree.keyed_leaves(found)
+        def results(backend: str) -> dict[str, np.ndarray]:
+            executor, found = self._fork(backend), {}
+            for name, arrays in given.items():
+                outputs, state = executor.function(name)(self.episode_state, *arrays)
+                own = {"output": outputs, "state": state}
+                if not self._methods[name].writes:
+                    own["gradient"] = self._gradients(self._fork(backend), name, arrays, mix=True)
+                found["" if name == "__call__" else name] = own
+            return tree.keyed_leaves(
+                found | {"variable": executor.get(self.graph.variables.values())}
+            )
 
         expected = results("numpy")
-        for backend in installed_backends()[1:] if backends is None else backends:
+        for backend in others:
             for key, value in results(backend).items():
                 np.testing.assert_allclose(
                     value,
@@ -129,28 +163,21 @@ class ComponentTest:
                     strict=True,
                 )
 
-    def _arrays(self, inputs: Sequence[Tree]) -> tuple[Tree, ...]:
-        ranked = tree.map_leaves(lambda x: spaces.space_tree(Ranked.of(x).space), self.input_spaces)
-        return tuple(
-            tree.map_leaves(lambda s, x: np.array(x, spaces.graph_dtype(s)), ranked, tuple(inputs))
-        )
-
     def _fork(self, backend: str) -> Executor:
-        weights = self.get_weights()
-        executor = Executor(self.graph, backend)
-        executor.set(weights)
+        executor, state = Executor(self.graph, backend), self.executor.get_state()
+        executor.set_state(state | {"streams": {}})
         return executor
 
     def _gradients(
-        self, backend: str, arrays: tuple[Tree, ...], mix: bool
+        self, executor: Executor, name: str, arrays: tuple[Tree, ...], mix: bool
     ) -> dict[str, np.ndarray]:
-        given = tree.keyed_leaves(arrays)
-        floats = [key for key, x in given.items() if x.dtype == np.float32]
+        entry, given = self._methods[name], tree.keyed_leaves(arrays)
+        floats = [key for key, x in given.items() if getattr(x, "dtype", None) == np.float32]
         variables = [v for v in self.graph.variables.values() if v.trainable]
 
         def total(arguments: Tree) -> tuple[ops.Tensor, None]:
             value = ops.zeros(())
-            for x in tree.leaves(with_episode_state({}, self._function, *arguments)[0]):
+            for x in tree.leaves(entry.function({}, *arguments)[0]):
                 if "float" in str(getattr(x, "dtype", "")):
                     # Uneven factors show errors that would cancel in a plain sum.
                     factors = np.cos(np.arange(np.prod(tuple(x.shape)), dtype=np.float32)).reshape(
@@ -176,5 +203,12 @@ class ComponentTest:
             slopes = variable_gradients(lambda: total(arguments), variables)[2] if variables else []
             return found | {v.path: slope for v, slope in zip(variables, slopes, strict=True)}
 
-        self._builder.add("gradients", EntryPoint(differentiate, self.input_spaces, self._mode))
-        return dict(self._fork(backend).function("gradients")(*arrays))
+        inputs = tree.map_leaves(
+            lambda space, x: None if x is None else space, entry.inputs[1:], arrays
+        )
+        self._builder.add("gradients", EntryPoint(differentiate, inputs, entry.mode))
+        return dict(executor.function("gradients")(*arrays))
+
+
+def _bound(component: Component, method: str | Callable[..., Tree]) -> Callable[..., Tree]:
+    return method_of(component, method) if isinstance(method, str) else method.__get__(component)

@@ -1,18 +1,26 @@
 """Trees: dicts, tuples, named tuples and lists, nested to any depth. `None` is an empty branch."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 Tree = Any
 
+ARRAYS = (np.ndarray, np.generic)
 _SEQUENCES = (tuple, list)
 
 
 def _like(sequence: tuple[Any, ...] | list[Any], children: list[Any]) -> Tree:
     kind = type(sequence)
     return children if kind is list else tuple.__new__(kind, children)  # type: ignore[type-var]
+
+
+def like(branch: Tree, children: list[Any]) -> Tree:
+    """A dict, tuple or list like `branch`, with other children."""
+    if isinstance(branch, dict):
+        return dict(zip(branch, children, strict=True))
+    return _like(branch, children)
 
 
 def map_leaves(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
@@ -85,13 +93,13 @@ def stack(trees: Sequence[Tree]) -> Tree:
     return map_leaves(lambda *rows: np.array(rows), *trees)
 
 
-def flatten(tree: Tree, found: list[Any]) -> Any:
-    """Append the leaves to `found`, and return a hashable outline of the tree."""
-    if tree is None:
-        return None
+def flatten(tree: Tree, found: list[Any]) -> Hashable:
+    """Append the arrays to `found`, and return an outline with their shapes and all else."""
     if isinstance(tree, dict):
         return tuple([(key, flatten(child, found)) for key, child in tree.items()])
     if isinstance(tree, _SEQUENCES):
         return tuple([flatten(child, found) for child in tree])
+    if not isinstance(tree, ARRAYS):
+        return tree
     found.append(tree)
     return tree.shape, tree.dtype

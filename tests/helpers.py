@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import graphrl
 from graphrl import spaces
-from graphrl.components.memories.records import Batch, Outcome
+from graphrl.components import Batch, Outcome, Sample
 
 ONLINE, TARGET = "online/head/actions/0", "target/head/actions/0"
 
@@ -31,7 +31,7 @@ def linear(start, end, steps):
 def make_agent(env=None, backend="numpy", seed=0, **fields):
     """An agent, by default DQN, for an environment or a pair of spaces."""
     spec = {"type": "dqn", "memory": {"capacity": 5000}} | fields
-    if spec["type"] in ("ppo", "a2c", "impala"):
+    if spec["type"] in ("ppo", "a2c", "impala", "pqn"):
         del spec["memory"]
     if isinstance(env, tuple):
         return graphrl.Agent.from_spec(
@@ -57,13 +57,35 @@ def batch(states, actions, rewards, discounts, next_states, next_mask=None, **mo
 
 def update_on(agent, samples):
     """The metrics and the priorities of one update."""
-    values, signals = agent.executor.function("update_with_values")(samples)
+    values, signals = agent.executor.function("learn_with_values")(samples)
     return {name: float(x) for name, x in values.items() if not np.ndim(x)}, np.abs(signals).sum(-1)
+
+
+def memory_size(agent):
+    return agent.learner.clock.held().size
+
+
+def on_host(agent, function, *arguments):
+    """A graph function of one of the agent's components, with its current variables."""
+    return agent.executor.call_on_host(function, *arguments)
+
+
+def records(agent):
+    """The transitions that the memory holds, by slot."""
+    return on_host(agent, agent.algorithm.steps_memory.read, np.arange(memory_size(agent)))
+
+
+def batch_at(agent, slots):
+    """The batch of the steps in some slots, or of the windows around them, and where they lie."""
+    memory, slots = agent.algorithm.memory, np.array(slots)
+    return on_host(
+        agent, lambda: agent.algorithm.buffer.batch_of(Sample(memory.read(slots), slots))
+    )
 
 
 def stored(agent):
     """All that the memory holds, oldest first unless it has wrapped."""
-    return agent.learner.read(np.arange(agent.learner.memory.steps.size))
+    return batch_at(agent, np.arange(memory_size(agent)))[0]
 
 
 def assert_same_weights(first, second, tolerance=0.0):

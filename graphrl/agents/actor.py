@@ -1,138 +1,146 @@
 """The acting half of an agent: the running episodes of a group of environments."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphrl import tree
-from graphrl.components.memories.frames import Slots
-from graphrl.components.memories.rollouts import Rollouts
-from graphrl.components.memories.transitions import NO_STEP
+from graphrl.agents.placement import Placement
+from graphrl.algorithms.base import Decision, Episodes
 from graphrl.errors import DataError
 from graphrl.graph import Mode
-from graphrl.spaces.codec import ALL_ROWS, Observed, Rows, Step, replace_rows, take_rows
+from graphrl.spaces.codec import ALL_ROWS, Observed, Rows, Step
 from graphrl.tree import Tree
 
-if TYPE_CHECKING:
-    from graphrl.agents.agent import Agent
+_NO_LEGAL_ACTION = "the action mask leaves no legal action, but the episode has not ended"
 
 
 class Actor:
-    """Preprocesses, chooses actions and, if it collects, stores steps.
+    """Calls an algorithm's `act` and `observe` for some environments, and holds their episodes.
 
-    An actor that evaluates changes nothing outside itself. The arrays that hold its episodes are
-    replaced and never changed, so a shallow copy can look ahead.
+    An actor that evaluates changes nothing outside itself. Its episodes are replaced and never
+    changed, so a shallow copy can look ahead.
 
     It starts from the first observations of new episodes, or from what `get_state` gave.
     """
 
-    def __init__(self, agent: "Agent", mode: Mode, first: Observed | dict[str, Any]) -> None:
-        self.agent, self.codec, self.collects = agent, agent.codec, mode == "collect"
-        self.count = len(
-            tree.leaves(first)[0] if isinstance(first, Observed) else first["previous"]
-        )
-        self._act = agent.functions.acting(f"{mode}/act", self.count)
-        self._preprocess = agent.functions.preprocess[mode]
-        self._preprocess_reward = agent.functions.reward
-        self._ring, self._host = agent.learner.ring, agent.executor.host
-        self._records_states = isinstance(self._ring, Rollouts) and bool(self._ring.states)
-        self._random_steps, self._exploration = agent.algorithm.exploring()
-        self._all_legal = self.codec.legal(None, self.count)
-        self.preprocessor_state: Tree = {}
-        self.network_state: Tree = {}
-        self._next_network_state: Tree = {}
-        self.previous = np.full(self.count, NO_STEP)
-        if isinstance(first, Observed):
-            self.seen = self._process(ALL_ROWS, checked(first), {})
-            """The latest observations, as they are stored."""
-        else:
-            self.seen, self.previous[:] = Observed(*first["seen"]), first["previous"]
-            self.preprocessor_state = first["preprocessor_state"]
-            self.network_state = self._next_network_state = first["network_state"]
+    def __init__(self, placement: Placement, mode: Mode, first: Observed | dict[str, Any]) -> None:
+        self.placement, self.mode, self.collects = placement, mode, mode == "collect"
+        self._host, self._real = placement.executor.host, placement.algorithm.branches.real
+        self._warm_up = placement.algorithm.warm_up if self.collects else None
+        observations = first if isinstance(first, Observed) else first["observation"]
+        self.count = len(tree.leaves(observations)[0])
+        self._bind()
+        self.episodes = self._started(first) if isinstance(first, Observed) else Episodes(**first)
+        self._decision: Decision | None = None
+
+    def _bind(self) -> None:
+        placement, mode = self.placement, self.mode
+        self._start = placement.executor.function(f"{mode}/start", on_host=True)
+        self._act = placement.acting(f"{mode}/act", self.count)
+        self._observe, self._version = placement.observing(mode, self.count), placement.version
 
     def get_state(self) -> dict[str, Any]:
         """The running episodes, between steps."""
-        return {
-            "seen": self.seen,
-            "previous": self.previous.copy(),
-            "preprocessor_state": self.preprocessor_state,
-            "network_state": self.network_state,
-        }
+        return self.episodes._asdict()
+
+    @property
+    def observed(self) -> Observed:
+        """The latest observations, as they are stored."""
+        return Observed(self.episodes.observation, self.episodes.mask)
+
+    @observed.setter
+    def observed(self, observed: Observed) -> None:
+        self.episodes = self.episodes._replace(observation=observed.observation, mask=observed.mask)
 
     def act(self) -> np.ndarray:
         """Encoded actions for the latest observations."""
-        observation, mask = self.seen
-        actions, self._next_network_state = self._act(self.network_state, observation, mask)
-        if not self.collects:
-            return actions
-        agent, legal = self.agent, self._all_legal if mask is None else mask
-        steps = self._host.steps
-        if steps < self._random_steps and not agent.learner.updates:
-            return self.codec.branches.random(legal, agent.rng)
-        if self._exploration is None:
-            return actions
-        explore = self._exploration.explore
-        if not self.codec.one_branch_per_agent:
-            return explore(actions, legal, steps, agent.rng)
-        alone = legal.reshape(actions.size, 1, -1)  # Each agent explores by itself.
-        return explore(actions.reshape(-1, 1), alone, steps, agent.rng).reshape(actions.shape)
+        if self._warm_up is not None and not self._warm_up.is_active(self._host):
+            self._warm_up = None
+        self._decision = decision = self._act(self.episodes, self._warm_up is not None)
+        return decision.action
 
     def follow(self, actions: np.ndarray, step: Step) -> None:
         """Take in what the actions led to."""
-        rows, following, terminated = step.rows, step.following, step.terminated
+        following, terminated = step.following, step.terminated
         if following.mask is not None:
             following, terminated = self._settle_dead_ends(step)
         if len(terminated):
-            before, state = self.seen, self.network_state
-            after = self.advance(rows, following)
-            if self.collects:
-                slots = self._store(rows, before, actions, step.reward, terminated, after)
-                if self._records_states:
-                    self._ring.record_states(slots, take_rows(state, rows))
+            self._move_on(step.rows, actions, step.reward, terminated, following)
         if step.restarted is not None and step.first is not None:
-            self.restart(step.restarted, step.first)
+            started = self._started(step.first)
+            self.episodes = self._with_rows(step.restarted, started)
 
-    def advance(self, rows: Rows, seen: Observed) -> Observed:
-        """Move some episodes on to new observations, and return those as they are stored."""
-        self.network_state = self._next_network_state
-        if self._preprocess is not None:
-            seen = self._process(
-                rows, seen, take_rows(self.preprocessor_state, self._state_rows(rows))
+    def advance(self, observed: Observed) -> None:
+        """Move evaluation episodes on to new observations, whatever led there."""
+        nothing = np.zeros(self.count, np.float32)
+        self._move_on(ALL_ROWS, nothing, nothing, nothing > 0, observed)
+
+    def _move_on(
+        self, rows: Rows, actions: Tree, reward: Tree, terminated: Tree, following: Observed
+    ) -> None:
+        episodes, decision = self.episodes, self._decision
+        if decision is None or decision.action is not actions:
+            decision = Decision(actions, (decision or episodes).network_state)
+        if self.collects and (
+            episodes.mask is not None or following.mask is not None or self.placement.keeps_masks
+        ):
+            episodes, following = self._as_stored(episodes, following)
+        if self._version != self.placement.version:
+            self._bind()
+        if rows is ALL_ROWS:
+            self.episodes = self._observe(episodes, decision, reward, terminated, following)
+        else:
+            given = tree.map_leaves(lambda x: self._rows_of(x, rows), (episodes, decision))
+            self.episodes = self._with_rows(
+                rows, self._observe(*given, reward, terminated, following)
             )
-        self.seen = seen if rows is ALL_ROWS else self.codec.replace_rows(self.seen, rows, seen)
-        return seen
+        self._decision = None
+        if self.collects:
+            self._host.steps += len(reward)
 
-    def restart(self, rows: np.ndarray, first: Observed) -> None:
-        """Begin new episodes in some rows."""
-        self.previous[rows] = NO_STEP
+    def _as_stored(self, episodes: Episodes, following: Observed) -> tuple[Episodes, Observed]:
+        """With masks if the memory keeps them, which it does once one has ruled an action out."""
+        placement, masks = self.placement, (episodes.mask, following.mask)
+        if not placement.keeps_masks and any(
+            x is not None and (x != self._real).any() for x in masks
+        ):
+            placement.keep_masks()
+        if not placement.keeps_masks:
+            return episodes._replace(mask=None), following._replace(mask=None)
+        if episodes.mask is None:
+            episodes = episodes._replace(mask=self._all_legal(self.count))
+        if following.mask is None:
+            following = following._replace(mask=self._all_legal(len(tree.leaves(following)[0])))
+        return episodes, following
 
-        def cleared(state: np.ndarray) -> np.ndarray:
-            state = state.copy()
-            state.reshape(self.count, -1)[rows] = 0
-            return state
+    def _all_legal(self, count: int) -> np.ndarray:
+        return self._real[None].repeat(count, 0)
 
-        self.network_state = self._next_network_state = tree.map_leaves(
-            cleared, self._next_network_state
-        )
-        self.seen = self.codec.replace_rows(
-            self.seen, rows, self._process(rows, checked(first), {})
-        )
+    def _started(self, first: Observed) -> Episodes:
+        return self._start(checked(first))
 
-    def _state_rows(self, rows: Rows) -> Rows:
-        """The rows of preprocessor states for some environments. A team has one for each agent."""
-        if isinstance(rows, slice) or not self.codec.one_branch_per_agent:
-            return rows
-        agents = self.codec.branches.shape[0]
-        return (rows[:, None] * agents + np.arange(agents)).ravel()
+    def _rows_of(self, values: np.ndarray, rows: Rows) -> np.ndarray:
+        """The part that belongs to some environments. A team's state has a row for each agent."""
+        return values.reshape(self.count, -1)[rows].reshape(-1, *values.shape[1:])
 
-    def _process(self, rows: Rows, seen: Observed, state: Tree) -> Observed:
-        if self._preprocess is None:
-            return seen
-        observation, state = self._preprocess(state, seen.observation)
-        self.preprocessor_state = replace_rows(
-            self.preprocessor_state, self._state_rows(rows), state
-        )
-        return Observed(observation, seen.mask)
+    def _with_rows(self, rows: Rows, new: Episodes) -> Episodes:
+        """The episodes, with those of some environments replaced."""
+        count, episodes = len(tree.leaves(new.observation)[0]), self.episodes
+        if count == self.count:
+            return new
+        if (episodes.mask is None) != (new.mask is None):
+            if new.mask is None:
+                new = new._replace(mask=self._all_legal(count))
+            else:
+                episodes = episodes._replace(mask=self._all_legal(self.count))
+
+        def replaced(old: np.ndarray, part: np.ndarray) -> np.ndarray:
+            copy = np.array(old, order="C")
+            copy.reshape(self.count, -1)[rows] = part.reshape(count, -1)
+            return copy
+
+        return tree.map_leaves(replaced, episodes, new)
 
     def _settle_dead_ends(self, step: Step) -> tuple[Observed, np.ndarray]:
         """An episode's last state may have no legal action; then nothing follows it."""
@@ -143,39 +151,16 @@ class Actor:
             return step.following, step.terminated
         if not set(np.flatnonzero(stuck)) <= set(step.ended):
             raise DataError(_NO_LEGAL_ACTION)
-        mask = np.where(stuck[:, None, None], self.codec.branches.real, mask)
+        mask = np.where(stuck[:, None, None], self._real, mask)
         return Observed(observation, mask), step.terminated | stuck
-
-    def _store(
-        self,
-        rows: Rows,
-        before: Observed,
-        actions: Tree,
-        reward: Tree,
-        terminated: Tree,
-        after: Observed,
-    ) -> Slots:
-        if self._preprocess_reward is not None:
-            reward = self._preprocess_reward({}, reward)[0]
-        if rows is ALL_ROWS:
-            slots = self._ring.add(before, actions, reward, terminated, after, self.previous)
-        else:
-            before, actions, previous = take_rows((before, actions, self.previous), rows)
-            slots = self._ring.add(before, actions, reward, terminated, after, previous)
-            self.previous[rows] = previous
-        self._host.steps += len(reward)
-        return slots
-
-
-_NO_LEGAL_ACTION = "the action mask leaves no legal action, but the episode has not ended"
 
 
 def _stuck(mask: np.ndarray) -> np.ndarray:
     return ~mask.any(-1).all(-1)  # type: ignore[return-value]
 
 
-def checked(seen: Observed) -> Observed:
-    """`seen`, if each of its rows has a legal action."""
-    if seen.mask is not None and np.count_nonzero(_stuck(seen.mask)):
+def checked(observed: Observed) -> Observed:
+    """`observed`, if each of its rows has a legal action."""
+    if observed.mask is not None and np.count_nonzero(_stuck(observed.mask)):
         raise DataError(_NO_LEGAL_ACTION)
-    return seen
+    return observed

@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from graphrl import demonstrations, seeding
+from graphrl import demonstrations
 from graphrl.agents import checkpoints
-from graphrl.agents.algorithm import Algorithm
 from graphrl.agents.checkpoints import Folder
 from graphrl.agents.imitating import add_demonstrations, add_named_demonstrations
+from graphrl.agents.learner import Learner
 from graphrl.agents.live import Live
-from graphrl.agents.on_policy import OnPolicy
 from graphrl.agents.own_loop import OwnLoop
-from graphrl.agents.placement import Functions
-from graphrl.agents.replay_learner import ReplayLearner
-from graphrl.agents.rollout_learner import RolloutLearner
-from graphrl.components import Optimizer
-from graphrl.envs import EnvSource, codec_for
+from graphrl.agents.placement import Placement
+from graphrl.algorithms import Algorithm, OffPolicy, building
+from graphrl.components import FrameStack, Memory, Optimizer
+from graphrl.components.memories.room import check_room
+from graphrl.envs import EnvSource, codec_for, stacks_frames
 from graphrl.errors import DataError, SpecError
 from graphrl.execution.choosing import Device
 from graphrl.execution.executor import Executor
@@ -32,19 +31,27 @@ class Agent:
     """Acts, remembers and learns. Make one with `Agent.from_spec`."""
 
     def __init__(
-        self, spec: Algorithm, codec: Codec, backend: str = "auto", device: Device | None = None
+        self,
+        spec: Algorithm,
+        codec: Codec,
+        backend: str = "auto",
+        device: Device | None = None,
+        env_stacks_frames: bool = True,
     ) -> None:
         self.spec, self.codec, self.seed = spec, codec, spec.run.seed
         self.algorithm = algorithm = spec.clone()
-        self.graph = algorithm.build(codec, self.seed)
-        kind: Any = RolloutLearner if isinstance(algorithm, OnPolicy) else ReplayLearner
-        self.learner: Any = kind(algorithm, codec.branches, self.seed)
-        self.executor = executor = Executor(self.graph, backend, device or spec.device)
-        self.learner.start(executor)
-        self.rng = seeding.generator(self.seed, "exploration")
-
-        self.functions = Functions(executor, algorithm)
-        self.own_loop = OwnLoop(self)
+        self.builder = building.build(algorithm, codec, self.seed)
+        self.graph = self.builder.graph
+        stacks = [x.frames for x in algorithm.before_memory.walk() if isinstance(x, FrameStack)]
+        check_room(  # Before a framework is loaded.
+            "memory.capacity" if isinstance(algorithm, OffPolicy) else "rollout_steps",
+            algorithm.steps_memory,
+            None if env_stacks_frames and not stacks else max(stacks, default=1),
+        )
+        self.executor = Executor(self.graph, backend, device or spec.device)
+        self.placement = Placement(self.executor, algorithm)
+        self.learner = Learner(self.placement)
+        self.own_loop = OwnLoop(self.placement, self.learner.clock, codec)
         self.live = Live()
         """The environments that it runs on. They are never saved."""
         self.episodes: dict[str, Any] | None = None
@@ -89,7 +96,8 @@ class Agent:
             codec = TeamCodec(observation_space, action_space, state_space)
         else:
             codec = Codec(observation_space, action_space)
-        agent = cls(algorithm, codec, backend)
+        source = run.env if env is None and observation_space is None else env
+        agent = cls(algorithm, codec, backend, None, source is not None and stacks_frames(source))
         if env is not None and not isinstance(env, str):
             algorithm.run = agent.live.adopt(run, env)
         add_named_demonstrations(agent)
@@ -117,6 +125,13 @@ class Agent:
         if checkpoints.is_run(folder):
             raise DataError(f"{folder} is a run folder; save into a folder of its own")
         checkpoints.save(self, folder, policy_only, {})
+
+    def __reduce__(self) -> tuple[object, tuple[object, ...]]:
+        """A copy has all that a checkpoint would, so it has no environment object."""
+        spec = self.spec.clone()
+        spec.run = self.live.recorded(spec.run)
+        state = checkpoints.in_memory(checkpoints.content(self, False, {"mark": self.mark}))
+        return checkpoints.load, (type(self), state, self.backend, spec)
 
     @property
     def uses_masks(self) -> bool:
@@ -146,13 +161,14 @@ class Agent:
     @property
     def updates(self) -> int:
         """How many updates this agent has made."""
-        return self.learner.updates
+        return self.executor.host.updates
 
     @property
     def parameter_count(self) -> int:
         """How many weights are trained."""
-        copies = set(self.algorithm.copies())
-        return sum(v.size for v in self.graph.variables.values() if v.trainable and v not in copies)
+        return sum(
+            variable.size for variable in self.graph.variables.values() if variable.trainable
+        )
 
     def act(self, observation: Any, explore: bool = True, *, info: Info | None = None) -> Any:
         """A member of the action space. Pass the environment's `info` if it holds an action mask.
@@ -192,7 +208,7 @@ class Agent:
         """
         if count < 1:
             raise ValueError(f"count must be at least 1, got {count}")
-        self.learner.update(count)
+        self.learner.update_now(count)
         return dict(self.learner.metrics)
 
     def update_if_due(self) -> dict[str, float] | None:
@@ -204,11 +220,13 @@ class Agent:
 
         For composite actions [branches, most actions], padded with NaN. For a team, by agent.
         """
-        return self._by_action(self._ask("q_values", observation))
+        return self._by_action(self._evaluate("q_values", observation))
 
     def return_distribution(self, observation: Any) -> tuple[Any, Any]:
         """Possible returns and their probabilities, laid out like `q_values` with one more axis."""
-        values, probabilities = np.broadcast_arrays(*self._ask("return_distribution", observation))
+        values, probabilities = np.broadcast_arrays(
+            *self._evaluate("return_distribution", observation)
+        )
         return self._by_action(values), self._by_action(probabilities)
 
     def joint_q_values(self, observation: Any, state: Any = None) -> np.ndarray:
@@ -219,27 +237,27 @@ class Agent:
         if state is None and self.codec.state_space is not None:
             raise DataError("this team's values depend on the global state; pass state=")
         actions = np.array(list(np.ndindex(*sizes)))
-        return self._ask("joint_q_values", observation, actions, state=state).reshape(sizes)
+        return self._evaluate("joint_q_values", observation, actions, state=state).reshape(sizes)
 
     def state_value(self, observation: Any) -> float:
         """What an on-policy agent's value function makes of an observation."""
-        return float(self._ask("state_value", observation)[0])
+        return float(self._evaluate("state_value", observation)[0])
 
-    def _ask(self, name: str, observation: Any, *more: np.ndarray, state: Any = None) -> Any:
-        if name not in self.algorithm.questions():
+    def _evaluate(self, name: str, observation: Any, *more: np.ndarray, state: Any = None) -> Any:
+        if name not in self.algorithm.value_functions():
             raise DataError(f"a {self.algorithm.type_name} agent has no {name}")
         actor = self.own_loop.peek(observation)
-        seen = self.codec.with_state(actor.seen, [state])
-        return self.functions.acting(name, 1)(actor.network_state, seen.observation, *more)[0]
+        actor.observed = self.codec.with_state(actor.observed, [state])
+        return self.placement.acting(name, 1)(actor.episodes, *more)
 
     def _by_action(self, batch: np.ndarray) -> Any:
         return self.codec.by_action(np.array(batch[0]))
 
     def get_weights(self) -> dict[str, np.ndarray]:
         """Copies of the networks' weights and statistics, by the same paths on every backend."""
-        optimizers = (part for part in self.graph.paths if isinstance(part, Optimizer))
-        moments = {variable for part in optimizers for variable in part.variables()}
-        return self.executor.get(v for v in self.graph.variables.values() if v not in moments)
+        parts = (part for part in self.graph.paths if isinstance(part, (Optimizer, Memory)))
+        others = {variable for part in parts for variable in part.variables()}
+        return self.executor.get(v for v in self.graph.variables.values() if v not in others)
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         """Set all or some of what `get_weights` returns."""

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from graphrl import spaces, storage
+from graphrl import spaces, storage, tree
 from graphrl.agents import scheduling
-from graphrl.agents.algorithm import Algorithm
+from graphrl.agents.format_1 import upgraded_training
+from graphrl.algorithms.base import Algorithm
 from graphrl.errors import DataError
 from graphrl.execution.choosing import Device, is_installed
 from graphrl.spaces.codec import Codec
@@ -18,15 +19,15 @@ from graphrl.spec_files import SpecSource, upgraded
 if TYPE_CHECKING:
     from graphrl.agents.agent import Agent
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LATEST, BEST = "latest", "best"
 """The checkpoints' folders inside a run folder."""
 
 Folder = str | os.PathLike[str]
 
 
-def save(agent: "Agent", folder: Folder, policy_only: bool, notes: dict[str, Any]) -> None:
-    """Write a checkpoint. `notes` are for the run that the agent belongs to."""
+def content(agent: "Agent", policy_only: bool, notes: dict[str, Any]) -> dict[str, Any]:
+    """What a checkpoint holds. `notes` are for the run that the agent belongs to."""
     codec = agent.codec
     named = {
         "observation": codec.observation_space,
@@ -52,10 +53,26 @@ def save(agent: "Agent", folder: Folder, policy_only: bool, notes: dict[str, Any
         state["training"] = {
             "executor": agent.executor.get_state(),
             "learner": agent.learner.get_state(),
-            "exploration": agent.rng.bit_generator.state,
             "episodes": agent.episodes,
             "own_loop": agent.own_loop.get_state(),
         }
+    return state
+
+
+def in_memory(state: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint's content that no longer refers to the agent's memory."""
+
+    def copied(value: object) -> object:
+        if not isinstance(value, storage.Chunks):
+            return value
+        return storage.Chunks(list(map(np.array, value.pieces)))
+
+    return tree.map_leaves(copied, state)
+
+
+def save(agent: "Agent", folder: Folder, policy_only: bool, notes: dict[str, Any]) -> None:
+    """Write a checkpoint."""
+    state = content(agent, policy_only, notes)
     for path, value in policy_of(state)["weights"].items():
         if not np.isfinite(value).all():  # It would not load.
             raise DataError(f"{path} holds NaN or infinity, so {folder} was left as it was")
@@ -116,24 +133,27 @@ def load(
     )
     device = device or ("cpu" if algorithm.device == "cpu" else "auto")
     agent = kind(algorithm, codec, _backend_for(state, backend, device), device)
-    agent.executor.host.steps, agent.learner.updates = state["steps"], state["updates"]
+    agent.executor.host.steps, agent.executor.host.updates = state["steps"], state["updates"]
     if "span" in state and algorithm.run.steps == state["spec"]["run"]["steps"]:
         scheduling.stretch(agent, state["span"])
     agent.had_masks, agent.mark = state["uses_masks"], state["notes"].get("mark")
     agent.codec.masks_come_in_info = state["masks_come_in_info"]
     if "weights" in state:
-        _check_paths(state["weights"], _without_target(agent.get_weights()))
-        agent.set_weights(state["weights"])
-        agent.learner.after_loading_policy()
+        weights, own = state["weights"], agent.get_weights()
+        _check_paths(weights, _without_target(own))
+        is_whole = "training" in state  # Then it has the memory's and optimizers' variables too.
+        agent.set_weights({path: x for path, x in weights.items() if path in own or not is_whole})
+        agent.learner.clock.restart()
         return agent
     training, saved, given = state["training"], state["spec"], agent.to_spec()
     for key in ("memory", "n_step", "sequence_steps", "burn_in_steps", "rollout_steps"):
         if spec is not None and _layout(given.get(key)) != _layout(saved.get(key)):
             raise DataError(f"the saved memory needs the saved spec's {key!r}: {saved.get(key)}")
+    if "exploration" in training:
+        training = upgraded_training(training, state["steps"], agent.algorithm, agent.graph)
     _check_paths(training["executor"]["variables"], agent.graph.variables)
-    agent.executor.set_state(training["executor"])
     agent.learner.set_state(training["learner"])
-    agent.rng.bit_generator.state = training["exploration"]
+    agent.executor.set_state(training["executor"])
     agent.episodes = training["episodes"]
     agent.own_loop.set_state(training["own_loop"])
     return agent

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class _Encoded(NamedTuple):
-    seen: Observed
+    observed: Observed
     actions: np.ndarray
     rewards: np.ndarray
     margins: np.ndarray
@@ -34,26 +34,26 @@ def _encode(episode: Episode, codec: Codec, default_margin: float) -> _Encoded:
     )
     actions = codec.branches.encode(episode.actions)
     masks = [None] * (count + 1) if episode.action_masks is None else episode.action_masks
-    seen = codec.encode(episode.observations, [{MASK_KEY: mask} for mask in masks])
+    observed = codec.encode(episode.observations, [{MASK_KEY: mask} for mask in masks])
     expected = {
         "actions": (actions, count),
         "margins": (margins, count),
-        "observations": (seen.observation, count + 1),
-        "action_masks": (seen.mask, count + 1),
+        "observations": (observed.observation, count + 1),
+        "action_masks": (observed.mask, count + 1),
     }
     for name, (values, length) in expected.items():
         if wrong := [len(leaf) for leaf in tree.leaves(values) if len(leaf) != length]:
             raise DataError(f"{count} rewards need {length} {name}, got {wrong[0]}")
-    if seen.mask is not None:
-        checked(take_rows(seen, slice(-1)))
-        if not (legal := codec.branches.are_legal(actions, seen.mask[:-1])).all():
+    if observed.mask is not None:
+        checked(take_rows(observed, slice(-1)))
+        if not (legal := codec.branches.are_legal(actions, observed.mask[:-1])).all():
             raise DataError(f"action {np.argwhere(~legal)[0, 0]} is ruled out by its action mask")
-    return _Encoded(seen, actions, rewards, margins, bool(episode.terminated))
+    return _Encoded(observed, actions, rewards, margins, bool(episode.terminated))
 
 
 def add_named_demonstrations(agent: "Agent") -> None:
     """Add those that the spec names, unless the memory has been used already."""
-    if (dqfd := agent.algorithm.imitation()) is not None and not agent.learner.ring.added:
+    if (dqfd := agent.algorithm.imitation) is not None and not agent.learner.clock.held().end:
         if dqfd.file is not None:
             add_demonstrations(agent, demonstrations.load(dqfd.file))
         if dqfd.minari is not None:
@@ -62,12 +62,13 @@ def add_named_demonstrations(agent: "Agent") -> None:
 
 def add_demonstrations(agent: "Agent", episodes: Iterable[Episode]) -> None:
     """Check all episodes, then store them as the agent would have stored its own."""
-    dqfd, ring = agent.algorithm.imitation(), agent.learner.ring
-    if dqfd is None:
+    dqfd, memory = agent.algorithm.imitation, agent.algorithm.steps_memory
+    if dqfd is None or memory.permanent is None:
         raise SpecError(
             "the spec needs this key to learn from them; {} gives the defaults", ("demonstrations",)
         )
-    if ring.added > ring.permanent:
+    held = agent.learner.clock.held()
+    if held.end > held.permanent:
         raise DataError("demonstrations must be added before the agent's own steps")
     encoded = []
     for number, episode in enumerate(episodes):
@@ -75,23 +76,25 @@ def add_demonstrations(agent: "Agent", episodes: Iterable[Episode]) -> None:
             encoded.append(_encode(episode, agent.codec, dqfd.margin))
         except DataError as error:
             raise DataError(f"demonstration episode {number}: {error}") from None
-    margins = np.concatenate([agent.learner.margins, *(episode.margins for episode in encoded)])
-    if len(margins) + agent.spec.run.num_envs > ring.capacity:
+    total = held.end + sum(len(episode.rewards) for episode in encoded)
+    if total + agent.spec.run.num_envs > memory.capacity:
         raise SpecError(
-            f"must leave room beside {len(margins):,} demonstrated steps", ("memory", "capacity")
+            f"must leave room beside {total:,} demonstrated steps", ("memory", "capacity")
         )
     steps = agent.steps
     keeps_statistics = bool(agent.graph.entry_points["collect/act"].writes)
-    for seen, actions, rewards, _, terminated in encoded:
-        actor = Actor(agent, "collect", take_rows(seen, slice(1)))
+    for observed, actions, rewards, margins, terminated in encoded:
+        actor = Actor(agent.placement, "collect", take_rows(observed, slice(1)))
         for t in range(len(rewards)):
             if keeps_statistics:
                 actor.act()
             now, last = slice(t, t + 1), t == len(rewards) - 1
-            following = take_rows(seen, slice(t + 1, t + 2))
+            following = take_rows(observed, slice(t + 1, t + 2))
             step = Step(
                 ALL_ROWS, following, rewards[now], np.array([last and terminated]), [0] * last
             )
+            links = actor.episodes.links | {"margin": margins[now]}
+            actor.episodes = actor.episodes._replace(links=links)
             actor.follow(actions[now], step)
-    ring.permanent, agent.learner.margins = ring.added, margins
+    agent.executor.set({memory.permanent.path: total})
     agent.executor.host.steps = steps  # These were not environment steps.

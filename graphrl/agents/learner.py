@@ -1,130 +1,170 @@
 """The learning half of an agent: how updates are run, watched and checked."""
 
-import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from graphrl import seeding, spaces, tree
-from graphrl.agents.algorithm import Algorithm
-from graphrl.components.memories.records import Batch
-from graphrl.components.memories.transitions import Transitions
-from graphrl.errors import DataError, DivergenceError
-from graphrl.execution.executor import Executor
-from graphrl.spaces import Branches
+from graphrl import tree
+from graphrl.agents.clock import clock_for
+from graphrl.agents.placement import Placement
+from graphrl.algorithms.base import AnyBatch
+from graphrl.components.memories.transitions import Transition
+from graphrl.errors import DivergenceError
+from graphrl.execution.backend import Function
+from graphrl.execution.executor import Placed, Snapshot
 from graphrl.tree import Tree
 
-MAX_CALL_BYTES = 2**24
-"""A round of updates is split into several calls if its observations are larger than this."""
+OnStart = Callable[[AnyBatch], None]
+OnEnd = Callable[[AnyBatch, dict[str, np.ndarray]], None]
 
 
 class Learner:
-    """Hands batches to the executor, a whole round at a time. A subclass says which, and when."""
+    """Calls an algorithm's `update` when its clock says so."""
 
-    ring: Transitions
-    """Where actors store their steps."""
-
-    def __init__(self, algorithm: Algorithm, branches: Branches, seed: int) -> None:
-        self.algorithm, self.rng = algorithm, seeding.generator(seed, "memory")
-        self.updates, self.replicas = 0, algorithm.execution.replicas
+    def __init__(self, placement: Placement) -> None:
+        self.placement, self.algorithm = placement, placement.algorithm
+        self.executor, self.host = placement.executor, placement.executor.host
+        self.clock = clock_for(placement)
+        self.replicas = self.algorithm.execution.replicas
         self.metrics: dict[str, float] = {}
-        self._hooks: Any = None
-        leaves = spaces.leaves(algorithm.stored_space).values()
-        size = sum(math.prod(x.shape or ()) * spaces.graph_dtype(x).itemsize for x in leaves)
-        self.steps_per_call = max(1, MAX_CALL_BYTES // (2 * size))
+        """Of the last update."""
+        self._hooks: tuple[OnStart | None, OnEnd | None] = None, None
+        self._version = -1
 
-    def start(self, executor: Executor) -> None:
-        """Take up the executor, which loads a framework only once the memory is known to fit."""
-        self.executor = executor
-        bind: Any = executor.function
-        if self.replicas > 1:
-            bind = functools.partial(executor.replicated, count=self.replicas)
-        self._update, self._round = bind("update"), bind("update", repeated=True)
-        self._update_with_values = bind("update_with_values")
+    def _bind(self) -> None:
+        executor, algorithm, replicas = self.executor, self.algorithm, self.replicas
 
-    def by_replica(self, samples: np.ndarray) -> np.ndarray:
-        """[..., B] as [..., replicas, B / replicas], if there are several."""
-        if self.replicas == 1:
-            return samples
-        return samples.reshape(*samples.shape[:-1], self.replicas, -1)
+        def bind(name: str, repeated: bool = False) -> Function:
+            if replicas == 1:
+                return executor.function(name, repeated=repeated)
+            return executor.replicated(name, replicas, repeated=repeated)
 
-    def check_environments(self, count: int) -> None:
-        """Refuse to train on so many environments, if that cannot work."""
-
-    def make_room(self, steps: int) -> None:
-        """See that so many more steps can be stored without losing any that must be kept."""
-
-    def after_loading_policy(self) -> None:
-        """Go on from weights and clocks alone, with nothing in the memory."""
-
-    def forget_due(self) -> None:
-        """Count the rounds that the steps so far call for as done, if they can be made up for."""
+        self._learn, self._learn_each = bind("learn"), bind("learn", repeated=True)
+        self._learn_with_values = bind("learn_with_values")
+        stages: Placed = {
+            (algorithm, "learn_from"): self.learn_from,
+            (algorithm, "assess"): self.assess,
+        }
+        self._update = executor.in_stages(algorithm.update, "learn", stages)
+        if self.placement.memory_is_on_backend():
+            self._update = self._update_on_backend
+        self._version = self.placement.version
 
     def update_if_due(self) -> bool:
-        """Run the rounds that have come due, and say whether there were any."""
-        raise NotImplementedError
+        """Run the updates that have come due, and say whether there were any."""
+        if self.host.steps < self.clock.due_at:
+            return False
+        for amount in self.clock.amounts(self.clock.take_due()):
+            self.update(amount)
+        return True
 
-    def update(self, count: int) -> None:
-        """Run so many updates, and keep the last one's metrics."""
-        raise NotImplementedError
+    def update_now(self, count: int) -> None:
+        """Update so many times, whatever is due."""
+        for amount in self.clock.by_hand(count):
+            self.update(amount)
 
-    def check_not_empty(self) -> None:
-        """Refuse to update without a single step."""
-        if not self.ring.size:
-            raise DataError("there is nothing to learn from yet; call observe first")
+    def update(self, amount: int) -> None:
+        """Call the algorithm's `update`."""
+        if self._version != self.placement.version:
+            self._bind()
+        self._update(amount, self.replicas)
 
-    def apply(self, batch: Batch, count: int) -> tuple[np.ndarray, Any]:
-        """Update on a batch, or `count` stacked ones. Returns metrics and priority signals."""
+    def _update_on_backend(self, amount: int, replicas: int) -> None:
         before = self.executor.snapshot()
-        if self._hooks is None:
-            metrics, signals = (self._update if count == 1 else self._round)(batch)
-            metrics = metrics if self.replicas == 1 else metrics.mean(-2)
+        self.accept(
+            self.executor.function("update")(amount), self.algorithm.updates_in(amount), before
+        )
+
+    def assess(self, steps: Transition) -> Tree:
+        """Value the steps of a rollout, wherever so many are quickest."""
+        return self.placement.acting("assess", len(steps.reward))(steps)
+
+    def learn_from(self, batches: AnyBatch, count: int) -> tuple[np.ndarray, np.ndarray | None]:
+        """Update on a batch, or on `count` stacked ones. Returns the metrics and the errors."""
+        if self._version != self.placement.version:
+            self._bind()
+        before = self.executor.snapshot()
+        if self.placement.is_watched:
+            metrics, errors = self._learn_watched(batches, count)
         else:
-            metrics, signals = self._update_watched(batch, count)
-        numbers = (metrics if count == 1 else metrics[-1]).tolist()
+            metrics, errors = (self._learn if count == 1 else self._learn_each)(batches)
+            metrics = metrics if self.replicas == 1 else metrics.mean(-2)
+        self.accept(metrics if count == 1 else metrics[-1], count, before, batches)
+        return metrics, errors
+
+    def accept(
+        self, metrics: np.ndarray, count: int, before: Snapshot, batches: AnyBatch | None = None
+    ) -> None:
+        """Count so many updates, or undo them if the last one's metrics are not finite."""
+        numbers = metrics.tolist()
         last = dict(zip(self.algorithm.metric_names, numbers, strict=True))
         if not math.isfinite(sum(numbers)):
-            self.executor.restore(before)
-            names = ", ".join(name for name, x in last.items() if not math.isfinite(x))
-            raise DivergenceError(
-                f"update {self.updates + count} gave NaN or infinity in {names}, "
-                "and was not applied; "
-                "lower the learning rate, set max_grad_norm, or scale observations and rewards"
+            self.executor.restore(before, self.executor.graph.entry_points["learn"].writes)
+            self._explain(
+                [name for name, x in last.items() if not math.isfinite(x)], count, batches
             )
-        self.updates += count
+        self.host.updates += count
         self.metrics = last
-        return metrics, signals
 
-    def _update_watched(self, batch: Batch, count: int) -> tuple[Tree, np.ndarray]:
+    def _explain(self, names: list[str], count: int, batches: AnyBatch | None) -> NoReturn:
+        from graphrl.execution.numpy.diagnosis import find_cause
+
+        algorithm = self.algorithm
+
+        def again() -> None:
+            if batches is None:
+                algorithm.learn(algorithm.example_batch())
+                return
+            for batch in [batches] if count == 1 else tree.unstack(batches):
+                for part in [batch] if self.replicas == 1 else tree.unstack(batch):
+                    algorithm.learn(part)
+
+        advice = "lower the learning rate, set max_grad_norm, or scale observations and rewards"
+        raise DivergenceError(
+            f"update {self.host.updates + count} gave NaN or infinity in {', '.join(names)}, "
+            f"and was not applied; {find_cause(self.executor, again) or advice}"
+        )
+
+    def _learn_watched(self, batches: AnyBatch, count: int) -> tuple[Tree, Tree]:
         """The same updates one by one, between the hooks."""
-        on_start, on_end = self._hooks
-        results = []
-        for samples in [batch] if count == 1 else tree.unstack(batch):
+        (on_start, on_end), results = self._hooks, []
+        for batch in [batches] if count == 1 else tree.unstack(batches):
             if on_start is not None:
-                on_start(samples)
-            values, signals = self._update_with_values(samples)
+                on_start(batch)
+            values, errors = self._learn_with_values(batch)
             metrics = {name: values[name].mean() for name in self.algorithm.metric_names}
             if on_end is not None:
-                on_end(samples, values | metrics)
-            results.append((np.array(list(metrics.values())), signals))
+                on_end(batch, values | metrics)
+            has_weights = getattr(batch, "weight", None) is not None
+            results.append((np.array(list(metrics.values())), errors if has_weights else None))
         return results[0] if count == 1 else tree.stack(results)
 
     @contextmanager
-    def watched(self, on_start: Any, on_end: Any) -> Iterator[None]:
+    def watched(self, on_start: OnStart | None, on_end: OnEnd | None) -> Iterator[None]:
         """Call `on_start(batch)` and `on_end(batch, values)` around each update, unless None."""
-        self._hooks = (on_start, on_end) if on_start or on_end else None
+        self._watch(on_start, on_end)
         try:
             yield
         finally:
-            self._hooks = None
+            self._watch(None, None)
+
+    def _watch(self, on_start: OnStart | None, on_end: OnEnd | None) -> None:
+        self._hooks, self.placement.is_watched = (on_start, on_end), bool(on_start or on_end)
+        self.placement.version += 1
 
     def get_state(self) -> dict[str, Any]:
-        """The memory, and all that decides the next updates."""
-        return {"generator": self.rng.bit_generator.state, "metrics": self.metrics}
+        """All that decides the next updates, beside the executor's state."""
+        return {
+            "metrics": self.metrics,
+            "keeps_masks": self.placement.keeps_masks,
+        } | self.clock.get_state()
 
     def set_state(self, state: dict[str, Any]) -> None:
-        """The inverse of `get_state`."""
-        self.rng.bit_generator.state, self.metrics = state["generator"], state["metrics"]
+        """The inverse of `get_state`. It must come before the executor's."""
+        self.metrics = state["metrics"]
+        if state["keeps_masks"]:
+            self.placement.keep_masks()
+        self.clock.set_state(state)

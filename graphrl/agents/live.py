@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from graphrl.agents.run import Run
+from graphrl.algorithms.run import Run
 from graphrl.envs import Environments, EnvSource
 from graphrl.envs.layers import members, overlap
 from graphrl.envs.recipes import Origin, fingerprint, is_json

@@ -1,16 +1,15 @@
 """Following episodes through the calls of a user's own act/observe loop."""
 
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from graphrl.agents.actor import Actor, checked
+from graphrl.agents.clock import Clock
+from graphrl.agents.placement import Placement
 from graphrl.errors import DataError
-from graphrl.spaces.codec import ALL_ROWS, Info, Observed
-
-if TYPE_CHECKING:
-    from graphrl.agents.agent import Agent
+from graphrl.spaces.codec import Codec, Info, Observed
 
 _MISSING_INFO = "action masks come in the environment's info, so pass that too: info=info"
 
@@ -18,8 +17,8 @@ _MISSING_INFO = "action masks come in the environment's info, so pass that too: 
 class OwnLoop:
     """One episode that is being collected, and another that is being evaluated."""
 
-    def __init__(self, agent: "Agent") -> None:
-        self.agent, self.codec = agent, agent.codec
+    def __init__(self, placement: Placement, clock: Clock, codec: Codec) -> None:
+        self.placement, self.clock, self.codec = placement, clock, codec
         self._collector: Actor | None = None
         self._evaluator: Actor | None = None
         self._latest = Observed(None, None)
@@ -27,8 +26,8 @@ class OwnLoop:
         """By `explore`: the object last acted on, and what it held before any reuse."""
         self._chosen: np.ndarray | None = None
         """The encoded action that exploring gave for this step."""
-        acting = agent.graph.entry_points["collect/act"]
-        self._must_act = bool(acting.writes or acting.outputs[1])
+        acting = placement.executor.graph.entry_points["collect/act"]
+        self._must_act = bool(acting.writes or acting.outputs.network_state)
 
     def get_state(self) -> dict[str, Any] | None:
         """The episode that is being collected, if there is one."""
@@ -39,7 +38,7 @@ class OwnLoop:
     def set_state(self, state: dict[str, Any] | None) -> None:
         """The inverse of `get_state`."""
         if state is not None:
-            self._collector = Actor(self.agent, "collect", state["actor"])
+            self._collector = Actor(self.placement, "collect", state["actor"])
             self._latest = Observed(*state["latest"])
 
     def reset(self, explore: bool) -> None:
@@ -53,33 +52,35 @@ class OwnLoop:
         """The next action of one of the episodes."""
         if info is None and self.codec.masks_come_in_info:
             raise DataError(_MISSING_INFO)
-        seen = self.codec.encode([observation], [info or {}])
+        observed = self.codec.encode([observation], [info or {}])
         if explore:
-            actor = self._collect_at(seen)
+            actor = self._collect_at(observed)
         else:
-            actor = self._evaluator = self._moved_on(self._evaluator, seen)
-        self._acted[explore] = observation, seen
+            actor = self._evaluator = self._moved_on(self._evaluator, observed)
+        self._acted[explore] = observation, observed
         actions = actor.act()
         self._chosen = actions if explore else self._chosen
-        return self.codec.action_for(actions, actor.seen)
+        return self.codec.action_for(actions, actor.observed)
 
     def peek(self, observation: Any) -> Actor:
         """The evaluating actor as it would be at this observation."""
-        seen = Observed(self.codec.encode([observation], [{}]).observation, None)
-        return self._moved_on(copy.copy(self._evaluator), seen)
+        observed = Observed(self.codec.encode([observation], [{}]).observation, None)
+        return self._moved_on(copy.copy(self._evaluator), observed)
 
-    def _moved_on(self, actor: Actor | None, seen: Observed) -> Actor:
+    def _moved_on(self, actor: Actor | None, observed: Observed) -> Actor:
         if actor is None:
-            return Actor(self.agent, "evaluate", seen)
-        actor.advance(ALL_ROWS, checked(seen))
+            return Actor(self.placement, "evaluate", observed)
+        actor.advance(checked(observed))
         return actor
 
-    def _collect_at(self, seen: Observed) -> Actor:
+    def _collect_at(self, observed: Observed) -> Actor:
         """The collecting actor at this observation. An unexpected one starts an episode."""
-        if self._collector is None or not self.codec.is_same(self._latest, seen):
-            self._collector, self._latest = Actor(self.agent, "collect", seen), seen
-        elif seen.mask is not None and self._collector.seen.mask is None:
-            self._collector.seen = Observed(self._collector.seen.observation, checked(seen).mask)
+        if self._collector is None or not self.codec.is_same(self._latest, observed):
+            self._collector, self._latest = Actor(self.placement, "collect", observed), observed
+        elif observed.mask is not None and self._collector.observed.mask is None:
+            self._collector.observed = Observed(
+                self._collector.observed.observation, checked(observed).mask
+            )
         return self._collector
 
     def observe(self, observation: Any, action: Any, result: tuple[Any, ...], states: Any) -> None:
@@ -90,20 +91,22 @@ class OwnLoop:
         step = codec.encode_step([(*outcome, info or {})])
         if info is None and codec.masks_come_in_info and not step.terminated[0]:
             raise DataError(_MISSING_INFO)
-        acted = {how: seen for how, (given, seen) in self._acted.items() if given is observation}
-        seen = acted.get(True) or acted.get(False) or codec.encode([observation], [{}])
-        actor = self._collect_at(seen)
-        actions = codec.indices_for(action, actor.seen)
+        acted = {
+            how: observed for how, (given, observed) in self._acted.items() if given is observation
+        }
+        observed = acted.get(True) or acted.get(False) or codec.encode([observation], [{}])
+        actor = self._collect_at(observed)
+        actions = codec.indices_for(action, actor.observed)
         if not codec.branches.is_discrete and self._chosen is not None:
-            given = codec.indices_for(codec.action_for(self._chosen, seen), seen)
+            given = codec.indices_for(codec.action_for(self._chosen, observed), observed)
             # A policy learns from what it drew, not from what the bounds left of that.
             actions = np.where(given == actions, self._chosen, actions)
         if states is not None:
-            actor.seen = codec.with_state(actor.seen, [states[0]])
+            actor.observed = codec.with_state(actor.observed, [states[0]])
             step = step._replace(following=codec.with_state(step.following, [states[1]]))
         if self._must_act and True not in self._acted:
             actor.act()  # Statistics and states move on the way through the network.
-        self.agent.learner.make_room(1)
+        self.clock.make_room(1)
         actor.follow(actions, step)
         self._latest, self._acted, self._chosen = step.following, {}, None
         if step.ended:

@@ -85,6 +85,6 @@ def _way_out(path: tuple[str, ...], schedule: Schedule) -> str:
 def current_values(agent: "Agent") -> dict[str, float]:
     """The learning rate and any epsilon, for the logs."""
     values = {"learning_rate": agent.algorithm.optimizer.learning_rate.at(agent.steps)}
-    if isinstance(exploration := agent.algorithm.exploring()[1], EpsilonGreedy):
+    if isinstance(exploration := agent.algorithm.explorer, EpsilonGreedy):
         values["epsilon"] = exploration.epsilon.at(agent.steps)
     return values

@@ -5,8 +5,16 @@ import json
 from typing import Any
 
 from graphrl import ops
-from graphrl.agents import Algorithm, Execution, OffPolicy, OnPolicy, QLearning, Run
-from graphrl.agents.team import Team
+from graphrl.algorithms import (
+    Algorithm,
+    Execution,
+    OffPolicy,
+    OnPolicy,
+    QLearning,
+    RolloutAlgorithm,
+    Run,
+)
+from graphrl.algorithms.team import TeamQLearning
 from graphrl.components import (
     Advantages,
     Continuous,
@@ -105,7 +113,14 @@ def reference() -> str:
         "`graphrl list --markdown` writes this page from the components' fields.",
         "",
     ]
-    shared: list[type[Spec]] = [Algorithm, OffPolicy, QLearning, Team, OnPolicy]
+    shared: list[type[Spec]] = [
+        Algorithm,
+        OffPolicy,
+        QLearning,
+        TeamQLearning,
+        RolloutAlgorithm,
+        OnPolicy,
+    ]
     blocks: list[type[Spec]] = [Run, Execution]
     groups = {"fields that agents share": shared, "blocks": blocks, **kinds()}
     for group, members in groups.items():

@@ -1,5 +1,7 @@
 """The built-in components. Importing them makes their types known to JSON specs."""
 
+from graphrl.components.actions import greedy, only_legal
+from graphrl.components.batches import Assessment, Batch, Outcome, RolloutBatch
 from graphrl.components.explorations import (
     EpsilonGreedy,
     Exploration,
@@ -16,7 +18,9 @@ from graphrl.components.layers.encoding import Concatenate, Image
 from graphrl.components.layers.initializers import initializer
 from graphrl.components.layers.recurrent import GRU, LSTM
 from graphrl.components.losses import Huber, Loss, Squared, bellman
-from graphrl.components.memories.replay import Memory, Prioritized, Replay
+from graphrl.components.memories.memory import Memory, Sample
+from graphrl.components.memories.replay import Prioritized, Replay
+from graphrl.components.memories.transitions import Transition
 from graphrl.components.optimizers import SGD, Adam, Optimizer, RMSProp
 from graphrl.components.policies.advantages import GAE, Advantages, VTrace
 from graphrl.components.policies.continuous import Beta, Continuous, Normal, SquashedNormal
@@ -47,6 +51,8 @@ __all__ = [
     "Activation",
     "Adam",
     "Advantages",
+    "Assessment",
+    "Batch",
     "Bernoulli",
     "Beta",
     "Binarize",
@@ -82,6 +88,7 @@ __all__ = [
     "OneHot",
     "Optimizer",
     "OrnsteinUhlenbeck",
+    "Outcome",
     "PerKey",
     "Policy",
     "Polynomial",
@@ -93,6 +100,8 @@ __all__ = [
     "Reshape",
     "Residual",
     "Resize",
+    "RolloutBatch",
+    "Sample",
     "Scalar",
     "Scale",
     "Schedule",
@@ -101,10 +110,13 @@ __all__ = [
     "SquashedNormal",
     "Standardize",
     "TargetSync",
+    "Transition",
     "Transpose",
     "VTrace",
     "Value",
     "activate",
     "bellman",
+    "greedy",
     "initializer",
+    "only_legal",
 ]

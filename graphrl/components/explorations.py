@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from graphrl import ops
 from graphrl.components.fields import PositiveFraction
 from graphrl.components.schedules import (
@@ -14,34 +12,63 @@ from graphrl.components.schedules import (
     Schedule,
 )
 from graphrl.errors import BuildError
-from graphrl.graph import Component, EpisodeState, graph_fn
+from graphrl.graph import Component, EpisodeState, graph_fn, in_mode
+from graphrl.host import Host
 from graphrl.ops import Tensor
 from graphrl.spaces import Box, Branches
-from graphrl.spaces.branches import random_choices
+
+
+def random_choices(mask: Tensor) -> Tensor:
+    """A uniform choice [B, K] among the legal ones [B, K, A]."""
+    counts = ops.cumsum(ops.cast(mask, "float32"))
+    return ops.argmax(counts > ops.random_uniform((*mask.shape[:2], 1)) * counts[..., -1:])
 
 
 class Exploration(Component, type=None):
-    """Varies choices on the host, in `explore`, or amounts inside the graph, in `perturb`."""
+    """Varies the actions that the policy chose, while collecting."""
 
     default_type = "epsilon_greedy"
 
+    def model_post_init(self, context: object) -> None:
+        self.is_team = False
+        """Whether each branch is an agent, which explores by itself."""
+
     def prepare(self, branches: Branches) -> None:
         """Take note of the action space, or refuse it."""
-        if not branches.is_discrete:
-            raise BuildError(f"{self.type_name} needs discrete actions, not {branches.space}")
 
     def specialize(self, exponent: float) -> None:
         """Become the exploration of one of Ape-X's samplers, whose exponents run from 1 up."""
 
-    def explore(
-        self, greedy: np.ndarray, legal: np.ndarray, steps: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Actions [B, K] from the greedy ones [B, K] and the mask of legal ones [B, K, A]."""
-        return greedy
+    def __call__(self, actions: Tensor, mask: Tensor | None) -> Tensor:
+        """Encoded actions [B, width] from the policy's own, and the legal choices [B, K, A]."""
+        raise BuildError(f"{type(self).__name__} needs a graph function __call__(actions, mask)")
 
-    def perturb(self, actions: Tensor) -> Tensor:
-        """Encoded actions from the policy's own."""
-        return actions
+
+class WarmUp(Exploration, type=None):
+    """Uniformly random actions, until there have been so many steps or any update."""
+
+    steps: int
+
+    def prepare(self, branches: Branches) -> None:
+        self.branches = branches
+
+    def is_active(self, host: Host) -> bool:
+        """Whether the warm-up is still going on."""
+        return host.steps < self.steps and not host.updates
+
+    @graph_fn
+    def __call__(self, actions: Tensor, mask: Tensor | None) -> Tensor:
+        leaves = []
+        # With streams of its own, it makes no difference whether this is still called afterwards.
+        with in_mode("collect", purpose="warm-up"):
+            choices = None if mask is None else random_choices(mask)
+            for _, columns, rows in self.branches.parts:
+                if rows is None or choices is None:
+                    leaves.append(2 * ops.random_uniform(actions[:, columns].shape) - 1)
+                else:
+                    leaves.append(ops.cast(choices[:, rows], self.branches.dtype.name))
+        random = ops.concat(leaves)
+        return ops.cond(ops.feed(self.is_active) > 0, lambda: random, lambda: actions)
 
 
 class _Power(Schedule, type=None):
@@ -61,13 +88,14 @@ class EpsilonGreedy(Exploration):
     def specialize(self, exponent: float) -> None:
         self.epsilon = _Power(base=self.epsilon, exponent=exponent)
 
-    def explore(
-        self, greedy: np.ndarray, legal: np.ndarray, steps: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        coins, epsilon = rng.random(len(greedy)), self.epsilon.at(steps)
-        if min(coins.tolist()) >= epsilon:
-            return greedy
-        return np.where(coins[:, None] < epsilon, random_choices(legal, rng), greedy)
+    def prepare(self, branches: Branches) -> None:
+        if not branches.is_discrete:
+            raise BuildError(f"{self.type_name} needs discrete actions, not {branches.space}")
+
+    @graph_fn
+    def __call__(self, actions: Tensor, mask: Tensor | None) -> Tensor:
+        coins = ops.random_uniform(actions.shape if self.is_team else (actions.shape[0], 1))
+        return ops.where(coins < self.epsilon.now(), random_choices(mask), actions)
 
 
 class GaussianNoise(Exploration):
@@ -80,16 +108,21 @@ class GaussianNoise(Exploration):
         if branches.is_discrete:
             raise BuildError(f"{self.type_name} needs Box actions, not {branches.space}")
         branches.check_bounded(str(self.type_name))
-        self.amounts = branches.amounts
+        self.branches = branches
 
     def noise(self, normal: Tensor) -> Tensor:
         """The noise before scaling, from this step's standard normal draws."""
         return normal
 
     @graph_fn
-    def perturb(self, actions: Tensor) -> Tensor:
+    def __call__(self, actions: Tensor, mask: Tensor | None) -> Tensor:
         noise = self.noise(ops.random_normal(actions.shape)) * self.std.now()
-        return ops.where(ops.constant(self.amounts), ops.clip(actions + noise, -1, 1), actions)
+        varied = ops.clip(actions + noise, -1, 1)
+        return (
+            varied
+            if mask is None
+            else ops.where(ops.constant(self.branches.is_continuous), varied, actions)
+        )
 
 
 class OrnsteinUhlenbeck(GaussianNoise):
@@ -102,7 +135,7 @@ class OrnsteinUhlenbeck(GaussianNoise):
     time_step: PositiveFraction = 1.0
     """The time that one step takes."""
 
-    def create_variables(self, actions: Box) -> None:
+    def create_variables(self, actions: Box, mask: Box | None) -> None:
         self.drift = EpisodeState(actions.shape)
 
     def noise(self, normal: Tensor) -> Tensor:

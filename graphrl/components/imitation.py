@@ -3,8 +3,8 @@
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from graphrl import ops
+from graphrl.components.batches import Batch
 from graphrl.components.losses import large_margin
-from graphrl.components.memories.records import Batch
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
 from graphrl.spec_files import FilePath
@@ -33,6 +33,7 @@ class DQfD(Component, type="dqfd"):
     @graph_fn
     def margin_loss(self, q_values: Tensor, batch: Batch) -> Tensor:
         """The large-margin loss [B, K], which is zero for the agent's own steps."""
+        assert batch.demonstrated is not None
         hinge = large_margin(q_values, batch.action, batch.margin, batch.mask)
         return hinge * batch.demonstrated[:, None]
 

@@ -1,18 +1,21 @@
 """Optimizers. Each steps one flat vector of parameters as its `torch.optim` namesake does."""
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 
-from pydantic import PositiveFloat
+from pydantic import NonNegativeFloat, PositiveFloat
 
 from graphrl import ops
 from graphrl.components.fields import Decay
 from graphrl.components.schedules import Constant, NonNegativeSchedule
-from graphrl.graph import Component, Counter, Pack, Variable, gradients, graph_fn
+from graphrl.errors import BuildError
+from graphrl.graph import Borrowed, Component, Counter, Pack, Variable, graph_fn
+from graphrl.graph.gradients import Objective, gradients, weights_of
+from graphrl.graph.variable import pack_of
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
-Loss = Callable[[], tuple[Tensor, Tree]]
+Parts = Component | Sequence[Component] | None
+"""What an optimizer trains. None is all that the loss uses and no other optimizer trains."""
 
 
 class Optimizer(Component, type=None):
@@ -24,10 +27,16 @@ class Optimizer(Component, type=None):
     """A number or a schedule."""
     max_grad_norm: PositiveFloat | None = None
     """A longer gradient is scaled down to this length, taken over all parameters together."""
+    weight_decay: NonNegativeFloat = 0.0
+    """Each step first shrinks the parameters by this times the learning rate, as AdamW does."""
 
-    def minimize(self, loss: Loss, component: Component) -> tuple[Tensor, Tree]:
-        """Take one step on the component's parameters. Returns `value, extras = loss()`."""
-        return minimize(loss, {self: component})
+    def model_post_init(self, context: object) -> None:
+        self.parameters: Borrowed[Pack | None] = Borrowed(None)
+        """What it steps. That is settled while building."""
+
+    def minimize(self, loss: Objective, *parts: Component) -> tuple[Tensor, Tree]:
+        """Take one step on some components, or on all that the loss uses. Returns `loss()`."""
+        return minimize(loss, {self: parts or None})
 
     @graph_fn
     def step(self, parameters: Pack, gradient: Tensor) -> None:
@@ -35,19 +44,44 @@ class Optimizer(Component, type=None):
         gradient = ops.mean_over_replicas(gradient)
         if self.max_grad_norm is not None:
             gradient = _shortened(gradient, self.max_grad_norm)
-        parameters.assign(self.moved(parameters.value, gradient, self.learning_rate.now()))
+        values, learning_rate = parameters.value, self.learning_rate.now()
+        if self.weight_decay:
+            values = values * (1 - learning_rate * self.weight_decay)
+        parameters.assign(self.moved(values, gradient, learning_rate))
 
     def moved(self, parameters: Tensor, gradient: Tensor, learning_rate: Tensor) -> Tensor:
         """The parameters after one step."""
         raise NotImplementedError
 
 
-def minimize(loss: Loss, parts: Mapping[Optimizer, Component]) -> tuple[Tensor, Tree]:
-    """Step several optimizers, each on its own component, from one forward and backward pass."""
-    value, extras, flat_gradients = gradients(loss, list(parts.values()))
-    for (optimizer, component), gradient in zip(parts.items(), flat_gradients, strict=True):
-        optimizer.step(component.parameters(), gradient)
+def minimize(loss: Objective, parts: Mapping[Optimizer, Parts]) -> tuple[Tensor, Tree]:
+    """Step several optimizers, each on its own parts, from one forward and backward pass."""
+    if ops.active.get().builder is not None:
+        _share_out(weights_of(loss), parts)
+    packs = {
+        optimizer: pack for optimizer in parts if (pack := optimizer.parameters.part) is not None
+    }
+    value, extras, flat_gradients = gradients(loss, list(packs.values()))
+    for (optimizer, pack), gradient in zip(packs.items(), flat_gradients, strict=True):
+        optimizer.step(pack, gradient)
     return value, extras
+
+
+def _share_out(used: list[Variable], parts: Mapping[Optimizer, Parts]) -> None:
+    """While building, give each optimizer its parameters as one flat vector."""
+    for optimizer, own in sorted(parts.items(), key=lambda pair: pair[1] is None):
+        if own is None:
+            members = [v for v in used if v.pack in (None, optimizer.parameters.part)]
+        else:
+            components = [own] if isinstance(own, Component) else own
+            held = dict.fromkeys(v for part in components for v in part.variables())
+            members = [variable for variable in held if variable.trainable]
+        if not members and (own is not None or len(parts) == 1):
+            raise BuildError(f"{type(optimizer).__name__} is given no trainable variables")
+        pack = pack_of(members) if members else None
+        if optimizer.parameters.part not in (None, pack):
+            raise BuildError("one optimizer steps two sets of parameters; give each its own clone")
+        optimizer.parameters = Borrowed(pack)
 
 
 def _shortened(vector: Tensor, limit: float) -> Tensor:
@@ -133,6 +167,6 @@ class Adam(Optimizer):
     def moved(self, parameters: Tensor, gradient: Tensor, learning_rate: Tensor) -> Tensor:
         mean = _track(self.mean, gradient, self.beta1)
         square = _track(self.square, gradient * gradient, self.beta2)
-        root = self.steps.increment(lambda t: math.sqrt(1 - self.beta2**t))
+        root = self.steps.increment(lambda t: (1 - self.beta2**t) ** 0.5)
         rate = learning_rate * root * self.steps.read(lambda t: 1 / (1 - self.beta1**t))
         return ops.add_over_root(parameters, mean, square, self.epsilon * root, -rate)

@@ -4,7 +4,8 @@ from pydantic import PositiveInt
 
 from graphrl import ops
 from graphrl.components.fields import PositiveFraction
-from graphrl.graph import Component, Counter, Variable, graph_fn
+from graphrl.graph import Borrowed, Component, Counter, Variable, graph_fn
+from graphrl.graph.frame import current_builder
 from graphrl.graph.variable import pack_of
 
 
@@ -31,22 +32,27 @@ class TargetSync(Component):
 
     def create_variables(self, online: Component, target: Component) -> None:
         self.updates = Counter()
-        self.pairs = dict(_pairs(online, target)).items()  # A view, so as not to own them.
+        current_builder().build_like(target, online)
+        self.pairs = Borrowed(_pairs(online, target))
 
     @graph_fn
     def __call__(self, online: Component, target: Component) -> None:
-        sources = [source.value for source, _ in self.pairs]
-        copies = [copy.value for _, copy in self.pairs]
+        pairs = self.pairs.part
+        sources, copies = (
+            [variable.value for variable in side] for side in zip(*pairs, strict=True)
+        )
 
         def moved() -> list[ops.Tensor]:
-            if self.rate == 1:
-                return sources
-            return [ops.lerp(*pair, self.rate) for pair in zip(copies, sources, strict=True)]
+            # Counts and flags cannot be averaged.
+            return [
+                ops.lerp(old, new, self.rate) if self.rate < 1 and "float" in copy.dtype else new
+                for old, new, (_, copy) in zip(copies, sources, pairs, strict=True)
+            ]
 
         if self.every_updates == 1:
             values = moved()
         else:
             remainder = self.updates.increment(lambda count: count % self.every_updates)
             values = ops.cond(remainder == 0, moved, lambda: copies)
-        for (_, copy), value in zip(self.pairs, values, strict=True):
+        for (_, copy), value in zip(pairs, values, strict=True):
             copy.assign(value)

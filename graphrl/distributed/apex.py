@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from graphrl import seeding
 from graphrl.agents import Agent
-from graphrl.agents.replay_learner import ReplayLearner, priorities
+from graphrl.algorithms import OffPolicy
+from graphrl.components.memories.buffer import priorities
+from graphrl.components.memories.fragments import Held
 from graphrl.distributed.sampling import Sampling
-from graphrl.distributed.shard import Settlement, Shard, Store
+from graphrl.distributed.shard import Layout, Settlement, Shard
 from graphrl.errors import SpecError
-from graphrl.execution.choosing import cheapest_backend
 from graphrl.execution.ray_cluster import Call, Pool
 from graphrl.tree import map_leaves
 
@@ -22,16 +24,19 @@ class ApeX(Sampling):
 
     def __init__(self, agent: Agent, *arguments: Any) -> None:
         super().__init__(agent, *arguments)
-        self.learner: ReplayLearner = agent.learner
-        ring, algorithm = self.learner.ring, self.learner.algorithm
+        assert isinstance(agent.algorithm, OffPolicy)
+        self.learner, self.algorithm, self.own = agent.learner, agent.algorithm, self.own_store()
+        algorithm, self.permanent = self.algorithm, self.own.held().permanent
+        self.rng = seeding.generator(agent.seed, f"shards/{agent.steps}")
         self.count = min(self.settings.replay_shards, self.settings.samplers)
-        self.room = (ring.capacity - ring.permanent) // self.count
+        self.room = (algorithm.memory.capacity - self.permanent) // self.count
         if self.room < self.fragment_steps + self.num_envs:
             raise SpecError("must hold a fragment in each replay shard", ("memory", "capacity"))
         per_fragment = (
             self.fragment_steps * algorithm.updates_per_round // algorithm.update_every_steps
         )
-        self.per_draw = min(max(1, per_fragment), self.learner.updates_per_call)
+        self.per_draw = min(max(1, per_fragment), algorithm.updates_per_call)
+        self.shape = algorithm.batch_shape(self.per_draw, self.settings.replicas)
         self.owed = 0
         """Updates that are due."""
         self.least = max(1, min(algorithm.warmup_steps, self.room))
@@ -43,22 +48,21 @@ class ApeX(Sampling):
 
     def start(self, other_processes: int = 0) -> None:
         super().start(self.count)
-        own, ring = Store(self.learner), self.learner.ring
-        self.demonstrations = own.fragment(0, ring.permanent) if ring.permanent else None
+        own = self.own
+        self.demonstrations = own.fragment(0, self.permanent) if self.permanent else None
         self.shards = Pool("replay shard", Shard, self.count, self._new_shard)
         self.stack.callback(self.shards.close)
-        bounds = np.linspace(*ring.held(), self.count + 1).astype(int).tolist()
+        bounds = np.linspace(*own.held()[1:], self.count + 1).astype(int).tolist()
         for number, end in enumerate(bounds[1:]):
             for first, last in own.spans(max(bounds[number], end - self.room), end):
                 self._add(number, "earlier", own.fragment(first, last), last - first)
 
     def _new_shard(self, number: int) -> tuple[Any, ...]:
         self.sizes[number], self.settlements[number] = 0, []
-        spec: Any = self.agent.spec.clone()
-        spec.memory.capacity = self.learner.ring.permanent + self.room
-        spec.run = spec.run.changed(seed=int(self.learner.rng.integers(2**30)))
-        backend = cheapest_backend(spec)
-        return spec, self.agent.codec, backend, self.demonstrations, self.learner.margins
+        buffer = self.algorithm.buffer.clone()
+        buffer.memory.capacity = self.permanent + self.room
+        layout = Layout.of(self.algorithm.memory, self.algorithm.branches.real)
+        return buffer, layout, int(self.rng.integers(2**30)), self.demonstrations
 
     def _add(self, number: int, source: Any, fragment: Any, steps: int) -> None:
         self.adding.append(self.shards.call(number, "add", source, fragment))
@@ -68,7 +72,7 @@ class ApeX(Sampling):
 
     def store(self, call: Call, steps: int) -> bool:
         # A sampler keeps to one shard, where its episodes then stay linked.
-        self._add(call.number % self.count, call.number, call.cargo, steps)
+        self._add(call.number % self.count, call.number, call.payload, steps)
         return True
 
     def _settled(self, number: int) -> list[Settlement]:
@@ -76,37 +80,38 @@ class ApeX(Sampling):
         return settlements
 
     def update_if_due(self) -> bool:
-        learner, earlier = self.learner, self.learner.updates
-        self.owed += learner.take_due()
+        clock, earlier = self.learner.clock, self.agent.updates
+        self.owed += clock.take_due() * clock.per_round
         while self.owed >= self.per_draw and self.sizes.sum() >= self.least:
             while len(self.drawing) < _DRAWS_AHEAD:
-                number = int(learner.rng.choice(self.count, p=self.sizes / self.sizes.sum()))
-                arguments = self._settled(number), self.per_draw, self.agent.steps
+                number = int(self.rng.choice(self.count, p=self.sizes / self.sizes.sum()))
+                arguments = self._settled(number), self.shape, self.agent.steps
                 self.drawing.append(self.shards.call(number, "draw", *arguments))
             call = self.drawing.popleft()
             if (result := self.shards.result(call)) is not None:
                 # Copies, as Ray's arrays are read-only and hold on to its store.
-                (batch, slots, real), added = map_leaves(np.array, result[0]), result[1]
-                _, signals = learner.apply(batch, self.per_draw)
+                (batches, drawn), inserted = map_leaves(np.array, result[:2]), result[2]
+                _, errors = self.learner.learn_from(batches, self.per_draw)
                 self.owed -= self.per_draw
-                if batch.weight is not None and not self.shards.is_lost(call):
-                    self.settlements[call.number].append((slots, priorities(signals, real), added))
-        return learner.updates > earlier
+                if errors is not None and not self.shards.is_lost(call):
+                    settled = Settlement(drawn.slots.ravel(), priorities(drawn, errors), inserted)
+                    self.settlements[call.number].append(settled)
+        return self.agent.updates > earlier
 
     def gather(self) -> None:
         if not self.started:
             return
-        learner, shards = self.learner, self.shards
+        shards, earlier = self.shards, self.own.held()
         calls = [shards.call(n, "settle", self._settled(n)) for n in range(self.count)]
-        held = [shards.result(call) or (0, 0) for call in calls]
-        earlier = learner.ring.size - learner.ring.permanent
-        if any(map(shards.is_lost, calls)) and sum(end - start for start, end in held) < earlier:
+        held = [shards.result(call) or Held(0, 0, 0) for call in calls]
+        steps = sum(end - start for _, start, end in held)
+        if any(map(shards.is_lost, calls)) and steps < earlier.end - earlier.start:
             return  # What was gathered the last time is more.
-        learner.allocate()
+        self.agent.executor.clear(self.algorithm.memory.variables())
         self.agent.reset(explore=True)  # An own loop's episode lay in the old memory.
-        own = Store(learner)
+        self.own = own = self.own_store()
         own.add_demonstrations(self.demonstrations)
-        for number, (start, end) in enumerate(held):
+        for number, (_, start, end) in enumerate(held):
             for span in own.spans(start, end):
                 if (fragment := shards.result(shards.call(number, "fragment", *span))) is None:
                     break
@@ -114,6 +119,6 @@ class ApeX(Sampling):
 
     def keep(self) -> None:
         self.gather()
-        if self.owed and self.learner.ring.size >= self.least:  # Fewer than a draw's worth.
+        if self.owed and self.own.held().size >= self.least:  # Fewer than a draw's worth.
             self.learner.update(self.owed)
             self.owed = 0

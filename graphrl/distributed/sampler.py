@@ -9,12 +9,13 @@ import gymnasium
 import numpy as np
 
 from graphrl import seeding
-from graphrl.agents import Agent, Algorithm, OffPolicy, OnPolicy
+from graphrl.agents import Agent
 from graphrl.agents.actor import Actor
-from graphrl.agents.replay_learner import priorities
 from graphrl.agents.worker import Finished, Worker
-from graphrl.components.memories.fragments import Fragment, cut, slots_of
-from graphrl.components.memories.sequences import Sequences
+from graphrl.algorithms import Algorithm, OffPolicy, RolloutAlgorithm
+from graphrl.components.memories.buffer import priorities
+from graphrl.components.memories.fragments import Fragment, cut
+from graphrl.components.memories.memory import Sample
 from graphrl.envs import EnvSource
 from graphrl.spaces.codec import Codec
 
@@ -70,26 +71,32 @@ class Sampler:
             importlib.import_module(job.env.partition(":")[0])
         envs = self.stack.enter_context(agent.spec.run.open(job.env, agent.codec, job.num_envs))
         seed = int(seeding.generator(agent.seed, "environments").integers(2**30))
-        return Worker(envs, Actor(agent, "collect", envs.reset(seed)), self.ended.append)
+        return Worker(envs, Actor(agent.placement, "collect", envs.reset(seed)), self.ended.append)
 
     def sample(
         self, weights: Weights, steps: int, updates: int, count: int
     ) -> tuple[Report, Fragment]:
         """Take `count` steps, from the learner's weights and clocks."""
-        agent, ring = self.agent, self.agent.learner.ring
+        agent, algorithm, executor = self.agent, self.agent.algorithm, self.agent.executor
         agent.set_weights({path: x for path, x in weights.items() if path not in self.statistics})
-        agent.executor.host.steps, agent.learner.updates = steps, updates
-        start, step = ring.added, self.worker.step
-        while ring.added < start + count:
+        executor.host.steps, executor.host.updates = steps, updates
+        start, step = agent.learner.clock.held().end, self.worker.step
+        while agent.steps < steps + count:
             step()
-        slots = slots_of(ring, start, ring.added)
-        if isinstance(agent.algorithm, OnPolicy) and agent.algorithm.advantages.corrects_for_lag:
-            ring.log_prob[slots] = agent.learner.assess(slots)[0]
-        fragment = cut(ring, start, ring.added)._replace(priorities=self._priorities(slots))
+        memory, numbers = algorithm.steps_memory, start + np.arange(agent.steps - steps)
+        fragment = executor.call_on_host(cut, memory, start, start + len(numbers))
+        slots = executor.call_on_host(memory.slots_of, numbers)
+        if isinstance(algorithm, RolloutAlgorithm) and algorithm.corrects_for_lag():
+            taken = executor.call_on_host(memory.read, slots)
+            fragment.records.extras["log_prob"] = agent.learner.assess(taken).log_prob
+        if isinstance(algorithm, OffPolicy) and algorithm.is_prioritized:
+            fragment = fragment._replace(
+                priorities=executor.call_on_host(_errors, algorithm, slots)
+            )
         if self.job.keeps_statistics:
-            acting = [e for name, e in agent.graph.entry_points.items() if name != "estimate"]
-            written = [v for entry in acting if entry.mode == "collect" for v in entry.writes]
-            self.statistics = agent.executor.get(written)
+            acting = [e for e in agent.graph.entry_points.values() if e.mode == "collect"]
+            written = {variable for entry in acting for variable in entry.writes}
+            self.statistics = executor.get(written - set(memory.variables()))
         report = Report(
             len(slots), self.ended.copy(), self.statistics, agent.codec.masks_come_in_info
         )
@@ -100,17 +107,14 @@ class Sampler:
         """Close the environments."""
         self.stack.close()
 
-    def _priorities(self, slots: np.ndarray) -> np.ndarray | None:
-        """The errors of new steps under this sampler's weights (Horgan et al. 2018)."""
-        algorithm, learner = self.agent.algorithm, self.agent.learner
-        if not isinstance(algorithm, OffPolicy) or learner.memory.priorities(slots[:0]) is None:
-            return None
-        drawn, by_slot = slots, np.zeros(learner.ring.capacity)
-        if isinstance(learner.ring, Sequences):  # One step stands for its window.
-            drawn = slots[np.unique(learner.ring.window_start[slots], return_index=True)[1]]
-        batch, read, real = learner.samples(drawn, None)
-        signals = self.agent.executor.call_on_host(
-            lambda: algorithm.errors(batch.map_observations(algorithm.after_memory))
-        )
-        by_slot[read] = priorities(signals, real)
-        return by_slot[slots]
+
+def _errors(algorithm: OffPolicy, slots: np.ndarray) -> np.ndarray:
+    """The priorities of new steps, under this sampler's weights (Horgan et al. 2018)."""
+    buffer, memory, chosen = algorithm.buffer, algorithm.memory, slots
+    if buffer.window is not None:  # The last of a window's new steps stands for it.
+        places = memory.read(slots).extras["place"]
+        chosen = slots[(places == buffer.window.length - 1) | (memory.successors(slots) == slots)]
+    batch, drawn = buffer.batch_of(Sample(memory.read(chosen), chosen))
+    by_slot = np.zeros(memory.capacity, np.float32)
+    by_slot[drawn.slots.ravel()] = priorities(drawn, algorithm.errors(algorithm.prepared(batch)))
+    return by_slot[slots]

@@ -8,10 +8,11 @@ from typing import Any
 import gymnasium
 
 from graphrl import seeding
-from graphrl.agents import Agent, Execution, OffPolicy, OnPolicy
+from graphrl.agents import Agent
 from graphrl.agents.worker import Finished
-from graphrl.components.memories.fragments import Inbox
+from graphrl.algorithms import Execution, OffPolicy, RolloutAlgorithm
 from graphrl.distributed.sampler import Job, Sampler
+from graphrl.distributed.shard import Store
 from graphrl.envs import EnvSource
 from graphrl.execution.choosing import cheapest_backend
 from graphrl.execution.ray_cluster import Call, Pool, connected
@@ -49,16 +50,22 @@ class Sampling:
         """End all processes."""
         self.stack.close()
 
+    def own_store(self) -> Store:
+        """The learner's own memory."""
+        agent = self.agent
+        return Store(agent.executor, agent.algorithm.steps_memory, agent.placement.keep_masks)
+
     def _job(self, number: int) -> Job:
         agent, spec, settings = self.agent, self.agent.spec.clone(), self.settings
         self._made += 1
         seeds = seeding.generator(agent.seed, f"samplers/{agent.steps}/{self._made}")
         spec.run, spec.execution = spec.run.changed(seed=int(seeds.integers(2**30))), Execution()
+        spec.memory_on = "host"
         if isinstance(spec, OffPolicy):
             spec.memory.capacity = 2 * (self.fragment_steps + self.num_envs)
-        elif isinstance(spec, OnPolicy):
+        elif isinstance(spec, RolloutAlgorithm):
             spec.rollout_steps = self.fragment_steps + self.num_envs
-        on_host = agent.functions.is_on_host("collect/act", self.num_envs)
+        on_host = agent.placement.is_on_host("collect/act", self.num_envs)
         name = self.env if isinstance(self.env, str) else str(spec.run.env)
         return Job(
             spec,
@@ -81,7 +88,7 @@ class Sampling:
         if self._weights[0] != agent.updates:
             self._weights = agent.updates, self.samplers.share(agent.get_weights())
         arguments = self._weights[1], agent.steps, agent.updates, steps
-        self.running.append(self.samplers.call(number, "sample", *arguments, with_cargo=True))
+        self.running.append(self.samplers.call(number, "sample", *arguments, with_payload=True))
 
     def receive(self, call: Call) -> None:
         """Wait for a sampler's fragment, and take it in unless the sampler was lost."""
@@ -129,15 +136,15 @@ class LaggingRollouts(Sampling):
 
     def __init__(self, agent: Agent, *arguments: Any) -> None:
         super().__init__(agent, *arguments)
-        self.length = agent.learner.algorithm.rollout_steps
+        self.length = agent.learner.clock.every
         self.fragment_steps = min(self.fragment_steps, self.length)
-        self.inbox = Inbox(agent.learner.ring)
+        self.own = self.own_store()
 
     def store(self, call: Call, steps: int) -> bool:
-        fragment = self.samplers.cargo(call)
+        fragment = self.samplers.payload(call)
         if fragment is not None:
-            self.agent.learner.make_room(steps)
-            self.inbox.add(call.number, fragment)
+            self.agent.learner.clock.make_room(steps)
+            self.own.add(call.number, fragment)
         return fragment is not None
 
 
@@ -147,13 +154,12 @@ class SynchronousRollouts(LaggingRollouts):
     def __init__(self, agent: Agent, *arguments: Any) -> None:
         super().__init__(agent, *arguments)
         self.fragment_steps = math.ceil(self.length / self.settings.samplers)
-        agent.learner.check_environments(self.settings.samplers * self.num_envs)
+        agent.learner.clock.expect(self.settings.samplers * self.num_envs)
 
     def step(self) -> None:
         if not self.started:
             self.start()
-        learner, count = self.agent.learner, self.settings.samplers
-        missing = self.length - (learner.ring.added - learner.used)
+        missing, count = self.agent.learner.clock.due_at - self.agent.steps, self.settings.samplers
         for number in range(count):
             self.launch(number, max(1, math.ceil(missing / count)))
         while self.running:

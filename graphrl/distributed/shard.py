@@ -1,74 +1,120 @@
 """A shard: a process that holds part of a replay memory, and draws batches from it."""
 
-from collections.abc import Hashable, Iterator
+import functools
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from graphrl.agents import Agent, Algorithm
-from graphrl.agents.replay_learner import Drawn, ReplayLearner
-from graphrl.components.memories.fragments import Fragment, Inbox, cut, slots_of
-from graphrl.spaces.codec import Codec
+from graphrl import tree
+from graphrl.components import Batch, Memory
+from graphrl.components.memories.buffer import Drawn, ReplayBuffer
+from graphrl.components.memories.fragments import Fragment, Held, Inbox, cut, held
+from graphrl.components.memories.room import steps_per_call
+from graphrl.components.memories.transitions import Transition, use_masks
+from graphrl.execution.executor import Executor
+from graphrl.graph import Builder, EntryPoint
+from graphrl.graph.builder import BATCH_SIZE
+from graphrl.spaces import unbounded
 
-Settlement = tuple[np.ndarray, np.ndarray, int]
-"""Slots, their new priorities, and how many steps had been added when they were drawn."""
+
+class Settlement(NamedTuple):
+    """New priorities for steps that were drawn."""
+
+    slots: np.ndarray
+    priorities: np.ndarray
+    inserted: int
+    """How many steps had been inserted when they were drawn."""
 
 
 class Store:
-    """Moves steps, with their priorities, into and out of a learner's memory."""
+    """Moves steps, with their priorities, into and out of a memory that an executor holds."""
 
-    def __init__(self, learner: ReplayLearner) -> None:
-        self.learner, self.ring, self.inbox = learner, learner.ring, Inbox(learner.ring)
+    def __init__(self, executor: Executor, memory: Memory, keep_masks: Callable[[], None]) -> None:
+        self.executor, self.memory, self.inbox = executor, memory, Inbox(memory)
+        self._keep_masks = keep_masks
+
+    def held(self) -> Held:
+        """Which steps there are."""
+        return self.executor.call_on_host(held, self.memory)
 
     def add(self, source: Hashable, fragment: Fragment) -> bool:
         """Store a fragment. It returns True, as a pool takes None for a failure."""
-        slots = self.inbox.add(source, fragment)
-        if fragment.priorities is not None:
-            self.learner.memory.update_priorities(slots, fragment.priorities)
+        steps, column = fragment.records, self.memory.columns.mask
+        if steps.mask is not None:
+            self._keep_masks()
+        elif column is not None and column.in_use:  # Its sampler has not met a mask yet.
+            legal = np.broadcast_to(column.initializer, (fragment.length, *column.shape[1:]))
+            fragment = fragment._replace(records=steps._replace(mask=legal, next_mask=legal))
+        self.executor.call_on_host(self.inbox.add, source, fragment)
         return True
 
     def add_demonstrations(self, fragment: Fragment | None) -> None:
         """Store the steps that stay for good, if there are any."""
-        if fragment is not None:
+        if fragment is not None and self.memory.permanent is not None:
             self.add("demonstrations", fragment)
-            self.ring.permanent = self.ring.added
+            self.executor.set({self.memory.permanent.path: fragment.length})
 
     def fragment(self, start: int, end: int) -> Fragment:
         """The steps with these numbers."""
-        priorities = self.learner.memory.priorities(slots_of(self.ring, start, end))
-        return cut(self.ring, start, end)._replace(priorities=priorities)
+        return self.executor.call_on_host(cut, self.memory, start, end)
 
     def spans(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """A range of numbers in pieces that are small enough to send."""
-        size = 8 * self.learner.steps_per_call
+        size = 8 * steps_per_call(self.memory)
         return ((first, min(first + size, end)) for first in range(start, end, size))
 
 
+class Layout(NamedTuple):
+    """What a shard must know of the steps that it will hold."""
+
+    spaces: Transition
+    is_linked: bool
+    all_legal: np.ndarray
+
+    @classmethod
+    def of(cls, memory: Memory, all_legal: np.ndarray) -> "Layout":
+        """That of a memory that has been built."""
+        return cls(tree.map_leaves(lambda x: x.space, memory.columns), memory.is_linked, all_legal)
+
+
 class Shard(Store):
-    """Its agent never learns; it is there to store and read steps as the learner's own would."""
+    """A replay buffer by itself, as the root of a graph."""
 
     def __init__(
-        self,
-        spec: Algorithm,
-        codec: Codec,
-        backend: str,
-        demonstrations: Fragment | None,
-        margins: np.ndarray,
+        self, buffer: ReplayBuffer, layout: Layout, seed: int, demonstrations: Fragment | None
     ) -> None:
-        super().__init__(Agent(spec, codec, backend, "cpu").learner)
-        self.learner.margins = margins
+        memory = buffer.memory
+        if demonstrations is not None:
+            memory.keep_first_records()
+        builder, previous = (
+            Builder(buffer, seed),
+            unbounded((), "int64") if layout.is_linked else None,
+        )
+        builder.add("insert", EntryPoint(memory.insert, (layout.spaces, previous)))
+        builder.add("sample", EntryPoint(buffer.sample, ((BATCH_SIZE,),), "learn"))
+        use_masks(memory, layout.all_legal, False)
+        super().__init__(Executor(builder.graph), memory, functools.cache(self._start_masks))
+        self.all_legal = layout.all_legal
         self.add_demonstrations(demonstrations)
 
-    def settle(self, settlements: list[Settlement]) -> tuple[int, int]:
-        """Give new priorities to the steps that are still there. Returns the numbers it holds."""
-        ring = self.ring
-        for slots, priorities, added in settlements:
-            turn = (slots - ring.slot_of(added)) % (ring.capacity - ring.permanent)
-            if (kept := (slots < ring.permanent) | (turn >= ring.added - added)).any():
-                self.learner.memory.update_priorities(slots[kept], priorities[kept])
-        return ring.held()
+    def _start_masks(self) -> None:
+        use_masks(self.memory, self.all_legal)
+        self.executor.forget_traces()
 
-    def draw(self, settlements: list[Settlement], count: int, steps: int) -> tuple[Drawn, int]:
-        """Batches for `count` updates, and how many steps have been added so far."""
-        self.settle(settlements)
-        self.learner.executor.host.steps = steps
-        return self.learner.draw(count), self.ring.added
+    def settle(self, settlements: list[Settlement]) -> Held:
+        """Give new priorities to the steps that are still there, and say which there are."""
+        found, memory = self.held(), self.memory
+        for slots, priorities, inserted in settlements:
+            turn = (slots - inserted) % (memory.capacity - found.permanent)
+            if (kept := (slots < found.permanent) | (turn >= found.end - inserted)).any():
+                self.executor.call_on_host(memory.update_priorities, slots[kept], priorities[kept])
+        return found
+
+    def draw(
+        self, settlements: list[Settlement], shape: tuple[int, ...], steps: int
+    ) -> tuple[Batch, Drawn, int]:
+        """Batches of this shape, and how many steps have been inserted so far."""
+        inserted, self.executor.host.steps = self.settle(settlements).end, steps
+        batches, drawn = self.executor.function("sample", on_host=True)(shape)
+        return batches, drawn, inserted

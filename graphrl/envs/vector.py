@@ -9,7 +9,6 @@ from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, Vecto
 from gymnasium.vector.utils import iterate
 from gymnasium.wrappers.vector import RecordEpisodeStatistics
 
-from graphrl import seeding
 from graphrl.envs.adapters import Environments
 from graphrl.envs.blaming import blame, checked_reset, refuse_old_gym
 from graphrl.envs.layers import Proxy, is_ale_vector, layers
@@ -84,7 +83,7 @@ class Vectorized(Environments):
             # Such a worker still makes a reset that was due before this one. Nothing tells where
             # one is due, but after any step it is due just where that step ended an episode.
             legal = self.codec.legal(seen.mask, self.count)
-            done = self._advance(self.codec.branches.random(legal, seeding.generator(seed, "")))[3]
+            done = self._advance(self.codec.branches.first_legal(legal))[3]
             self._resetting = done if done.any() else None
             seen = self._encode(*self.env.reset(seed=seed))
         return seen

@@ -22,6 +22,12 @@ class Backend:
 
     name: str
     primitives: Primitives
+    compiles_loops = False
+    """Whether a loop of many steps runs without coming back to Python."""
+
+    def store(self, table: np.ndarray) -> Tensor:
+        """A table as a tensor that can be changed in place."""
+        return self.primitives["constant"](table)
 
     def to_host(self, tensor: Tensor) -> np.ndarray:
         """A tensor as a NumPy array, which may share its memory."""
@@ -37,7 +43,10 @@ class Backend:
 
     def bind_eagerly(self, entry: EntryPoint, frame: Frame) -> Function:
         """A function that runs the entry point in the frame, define-by-run."""
-        to_device, to_host = self.primitives["constant"], self.to_host
+        constant, to_host = self.primitives["constant"], self.to_host
+
+        def to_device(value: object) -> object:
+            return constant(value) if isinstance(value, tree.ARRAYS) else value
 
         def call(*arguments: Tree) -> Tree:
             outputs = frame.run(entry.function, *tree.map_leaves(to_device, arguments))

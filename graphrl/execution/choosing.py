@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from graphrl.errors import BuildError, SpecError, import_extra
 from graphrl.execution.backend import Backend
-from graphrl.graph import EpisodeState, Graph
+from graphrl.graph import EntryPoint, EpisodeState, Graph, Storage
 from graphrl.spec import Spec, unknown
 
 _LIBRARIES = ("numpy", "torch", "tensorflow")
@@ -64,8 +64,14 @@ def load_backend(name: str) -> Backend:
     return import_extra(f"graphrl.execution.{library}.{variant or 'backend'}", library).BACKEND
 
 
+def _entries(graph: Graph) -> list[EntryPoint]:
+    """The entry points that do arithmetic, and not the bookkeeping of memories."""
+    entries = graph.entry_points.values()
+    return [x for x in entries if not any(isinstance(v, Storage) for v in x.reads)]
+
+
 def _products(graph: Graph) -> int:
-    return max(entry.products for entry in graph.entry_points.values())
+    return max((entry.products for entry in _entries(graph)), default=0)
 
 
 def _wants_gpu(graph: Graph, device: Device) -> bool:
@@ -74,7 +80,7 @@ def _wants_gpu(graph: Graph, device: Device) -> bool:
 
 def _fastest(graph: Graph, device: Device) -> str:
     """The installed backend that the benchmarks show to be fastest for such a graph."""
-    entries, installed = graph.entry_points.values(), installed_backends()
+    entries, installed = _entries(graph), installed_backends()
     held = (x for part in graph.paths for x in part.attributes().values())
     remembers = any(isinstance(x, EpisodeState) for x in held)
     is_small = not remembers and device != "cuda" and _products(graph) < MIN_TORCH_PRODUCTS

@@ -1,33 +1,74 @@
 """The executor: one graph's state, and its entry points as functions, on one backend."""
 
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from graphrl import ops
 from graphrl.errors import DataError
 from graphrl.execution.backend import Backend, Function, in_turn
 from graphrl.execution.choosing import Device, choose_backend, load_backend
 from graphrl.execution.numpy.threads import MIN_THREADED_PRODUCTS, on_one_thread
-from graphrl.execution.staging import stored
-from graphrl.graph import Graph, Mode, Variable
-from graphrl.graph.frame import Frame, Values, new_host
+from graphrl.execution.numpy.tracing import HostFunction
+from graphrl.execution.saving import load_storages, save_storages
+from graphrl.graph import Component, Graph, Mode, Storage, Variable
+from graphrl.graph.frame import Frame, Values
+from graphrl.graph.variable import stored
+from graphrl.host import Host
 from graphrl.ops import Tensor
 from graphrl.spec import unknown
 from graphrl.tree import Tree
 
 _REUSED_BYTES = 31 * 2**20
+_Result = TypeVar("_Result")
+
+Placed = Mapping[tuple[Component, str], Function]
+"""What stands in for graph functions, by their component and name."""
+
+
+class Snapshot(NamedTuple):
+    """The values and counts at some moment."""
+
+    on_host: Values
+    on_device: Values
+    counts: dict[str, int]
 
 
 class _Side(Frame):
-    """A frame on the host or on the backend. A value crosses over when the other side needs it."""
+    """A frame on the host or on the backend. A value crosses over when the other side needs it.
 
-    other: Values
-    bring: Callable[[Tensor], Tensor]
+    A storage is changed in place, so it moves, and leaves no copy behind.
+    """
+
+    def __init__(self, executor: "Executor", on_host: bool, mode: Mode) -> None:
+        self.backend, self.on_host = executor.backend, on_host or executor.backend is executor.numpy
+        sides = executor.on_host, executor.on_device
+        values, self.other = sides if self.on_host else reversed(sides)
+        primitives = (executor.numpy if self.on_host else self.backend).primitives
+        super().__init__(primitives, values, mode, executor.host)
+        self.copies.append(self.other)
 
     def load(self, variable: Variable) -> Tensor:
-        return self.bring(self.other[variable])
+        if isinstance(variable, Storage):
+            return self._move(variable)
+        bring = self.backend.to_host if self.on_host else self.primitives["constant"]
+        return bring(self.other[variable])
+
+    def _move(self, storage: Storage) -> Tensor:
+        table = self.other.get(storage)
+        if not self.on_host:
+            table = self.backend.store(
+                np.asarray(storage.allocate(False) if table is None else table)
+            )
+        elif table is None:
+            table = storage.allocate()
+        else:
+            table = storage.from_array(np.require(self.backend.to_host(table), requirements="W"))
+        self.other.pop(storage, None)
+        return table
 
 
 def _assign(unit: Variable, values: Values) -> None:
@@ -39,20 +80,21 @@ def _assign(unit: Variable, values: Values) -> None:
 class Executor:
     """Holds the values of a graph's variables and runs its entry points.
 
-    Values are never changed in place. So the host and the backend can share memory, and a snapshot
-    costs no copy.
+    But for storages, values are never changed in place. So the host and the backend can share
+    memory, and a snapshot costs no copy.
     """
 
     def __init__(self, graph: Graph, backend: str = "numpy", device: Device = "cpu") -> None:
-        self.graph, self._numpy = graph, load_backend("numpy")
-        self.backend = choose_backend(graph, backend, device)
+        self.graph, self.numpy = graph, load_backend("numpy")
+        self.backend: Backend = choose_backend(graph, backend, device)
         # Once a block this large has been freed, glibc keeps smaller ones for reuse. Else the
         # temporaries of each update go back to the system, and their pages fault in again.
         np.empty(_REUSED_BYTES, np.uint8)
-        self.host = new_host(graph.seed)
-        self._on_host: Values = dict(graph.initial_values)
-        self._on_device: Values = {}
-        self._host_frame = self._frame(self._numpy, "evaluate")
+        self.host = Host(graph.seed)
+        self.on_host: Values = dict(graph.initial_values)
+        self.on_device: Values = {}
+        self._host_frame = _Side(self, True, "evaluate")
+        self._functions: dict[Hashable, Function] = {}
 
     def function(
         self, name: str, *, on_host: bool = False, repeated: bool = False, rows: int = 1
@@ -63,12 +105,15 @@ class Executor:
         arguments and results have one more leading axis, and one call runs along all of it.
         `rows` is the batch size to expect.
         """
-        entry = self.graph.entry_points[name]
-        backend = self._numpy if on_host else self.backend
-        bind = backend.bind_repeated if repeated else backend.bind
-        function = bind(entry, self._frame(backend, entry.mode))
-        is_guest = backend is not self.backend and rows * entry.products > MIN_THREADED_PRODUCTS
-        return on_one_thread(function) if is_guest else function
+        entry, backend = self.graph.entry_points[name], self.backend
+        is_large = on_host and rows * entry.products > MIN_THREADED_PRODUCTS
+        is_guest = is_large and backend is not self.numpy
+        if (key := (name, on_host, repeated, is_guest)) not in self._functions:
+            frame = _Side(self, on_host, entry.mode)
+            bind = backend.bind_repeated if repeated else backend.bind
+            function = HostFunction(entry.function, frame) if on_host else bind(entry, frame)
+            self._functions[key] = on_one_thread(function) if is_guest else function
+        return self._functions[key]
 
     def replicated(self, name: str, count: int, *, repeated: bool = False) -> Function:
         """An entry point whose arguments and results have a leading axis of `count` replicas.
@@ -76,14 +121,44 @@ class Executor:
         With `repeated`, there is one more axis before that.
         """
         entry = self.graph.entry_points[name]
-        function = self.backend.bind_replicated(entry, self._frame(self.backend, entry.mode), count)
-        return in_turn(function) if repeated else function
+        if (key := (name, count)) not in self._functions:
+            frame = _Side(self, False, entry.mode)
+            self._functions[key] = self.backend.bind_replicated(entry, frame, count)
+        return in_turn(self._functions[key]) if repeated else self._functions[key]
+
+    def in_stages(self, function: Function, mode: Mode, placed: Placed) -> Function:
+        """Run a plain function on the host, and each graph function that it calls as one stage.
+
+        A stage runs on the host too, unless `placed` has something in its place.
+        """
+        frame = _Side(self, True, mode)
+
+        def run(
+            component: Component,
+            name: str,
+            body: Callable[..., Tree],
+            arguments: tuple[Tree, ...],
+            options: dict[str, Tree],
+        ) -> Tree:
+            if options:
+                return _Side(self, True, mode).run(lambda: body(component, *arguments, **options))
+            if (stage := placed.get(key := (component, name)) or self._functions.get(key)) is None:
+                own = functools.partial(body, component)
+                stage = self._functions[key] = HostFunction(own, _Side(self, True, mode))
+            return stage(*arguments)
+
+        frame.intercept = run
+        return functools.partial(frame.run, function)
+
+    def forget_traces(self) -> None:
+        """Trace anew from now on, as a storage's size or use has changed."""
+        self._functions.clear()
 
     def get(self, variables: Iterable[Variable]) -> dict[str, np.ndarray]:
         """Copies of the variables' values, by path."""
         return self._host_frame.run(lambda: {v.path: np.array(v.value) for v in variables})
 
-    def set(self, values: Mapping[str, np.ndarray]) -> None:
+    def set(self, values: Mapping[str, ArrayLike]) -> None:
         """Set variables by path. If any path or value is wrong, none is set."""
         checked = {}
         for path, value in values.items():
@@ -97,41 +172,46 @@ class Executor:
         for unit in stored(checked):
             self._host_frame.run(_assign, unit, checked)
 
-    def call_on_host(self, function: Function, *arguments: Tree) -> Tree:
+    def clear(self, variables: Iterable[Variable]) -> None:
+        """Put variables and storages back as they were at the start."""
+        for variable in variables:
+            self.on_device.pop(variable, None)
+            self.on_host.pop(variable, None)
+            if not isinstance(variable, Storage):
+                self.on_host[variable] = self.graph.initial_values[variable]
+
+    def call_on_host(self, function: Callable[..., _Result], *arguments: Tree) -> _Result:
         """Run any graph function on NumPy, in evaluation, with the current values."""
         return self._host_frame.run(function, *arguments)
 
     def get_state(self) -> dict[str, Any]:
-        """All variables, counters and random streams."""
-        generators = {mode: rng.bit_generator.state for mode, rng in self.host.generators.items()}
-        variables = self.get(self.graph.variables.values())
-        return {"variables": variables, "counts": dict(self.host.counts), "generators": generators}
+        """All variables, storages, counters and random streams.
+
+        The storages are views, which are valid until the next entry point is called.
+        """
+        return self.host.get_state() | {
+            "variables": self.get(self.graph.variables.values()),
+            "storages": self.call_on_host(lambda: save_storages(self.graph.storages)),
+        }
 
     def set_state(self, state: dict[str, Any]) -> None:
         """The inverse of `get_state`."""
         self.set(state["variables"])
-        self.host.counts.update(state["counts"])
-        for mode, rng in self.host.generators.items():
-            rng.bit_generator.state = state["generators"][mode]
+        self.host.set_state(state)
+        self.call_on_host(lambda: load_storages(self.graph.storages, state["storages"]))
 
-    def snapshot(self) -> tuple[dict[Any, Any], ...]:
+    def snapshot(self) -> Snapshot:
         """The current values, for `restore`."""
-        return self._on_host.copy(), self._on_device.copy(), self.host.counts.copy()
+        return Snapshot(self.on_host.copy(), self.on_device.copy(), self.host.counts.copy())
 
-    def restore(self, snapshot: tuple[dict[Any, Any], ...]) -> None:
-        """Undo all assignments since a snapshot."""
-        stores: list[dict[Any, Any]] = [self._on_host, self._on_device, self.host.counts]
-        for values, earlier in zip(stores, snapshot, strict=True):
-            values.clear()
-            values.update(earlier)
-
-    def _frame(self, backend: Backend, mode: Mode) -> Frame:
-        on_host = backend is self._numpy
-        values, other = (
-            (self._on_host, self._on_device) if on_host else (self._on_device, self._on_host)
-        )
-        frame = _Side(backend.primitives, values, mode, self.host)
-        frame.other = other
-        frame.copies.append(other)
-        frame.bring = self.backend.to_host if on_host else backend.primitives["constant"]
-        return frame
+    def restore(self, snapshot: Snapshot, variables: Iterable[Variable]) -> None:
+        """Undo what was assigned to some variables since a snapshot, and all counting."""
+        sides = (self.on_host, snapshot.on_host), (self.on_device, snapshot.on_device)
+        for unit in stored(variables):
+            for values, earlier in sides:
+                for variable in (unit, *unit.members):
+                    values.pop(variable, None)
+                if unit in earlier:
+                    values[unit] = earlier[unit]
+        self.host.counts.clear()
+        self.host.counts.update(snapshot.counts)

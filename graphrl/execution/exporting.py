@@ -12,8 +12,9 @@ from graphrl import storage
 from graphrl.errors import DataError, import_extra
 from graphrl.execution.choosing import check_backend, load_backend
 from graphrl.execution.executor import Executor
-from graphrl.graph.frame import Frame, new_host
-from graphrl.ops import Primitives, Tensor
+from graphrl.graph.frame import Frame
+from graphrl.host import Host, Stream
+from graphrl.ops import Primitives, Shape, Tensor
 
 Policy = Callable[[dict[str, Tensor]], dict[str, Tensor]]
 
@@ -32,7 +33,10 @@ def _frozen(executor: Executor, primitives: Primitives, policy: Policy) -> Polic
                 "the greedy policy draws, counts or follows a schedule; it has no fixed form"
             )
 
-    return lambda given: Constants(primitives, {}, "evaluate", new_host(0)).run(policy, given)
+        def draw(self, stream: Stream, shape: Shape) -> Tensor:
+            return self.feed(None, shape)
+
+    return lambda given: Constants(primitives, {}, "evaluate", Host(0)).run(policy, given)
 
 
 def _write_onnx(

@@ -6,10 +6,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from graphrl import ops, tree
+from graphrl import tree
 from graphrl.errors import BuildError, import_extra
 from graphrl.execution.choosing import load_backend
 from graphrl.graph import Component, Variable, graph_fn
+from graphrl.graph.frame import current_builder
 from graphrl.ops import Tensor
 from graphrl.spaces import Box
 
@@ -69,7 +70,7 @@ class TorchModule(Foreign):
     def create_variables(self, inputs: Box) -> None:
         torch = self.torch = import_extra("torch", "torch")
         with torch.random.fork_rng([]):
-            seed = int(ops.active.get().builder.generator(self).integers(2**31))
+            seed = int(current_builder().generator(self).integers(2**31))
             torch.default_generator.manual_seed(seed)  # The CPU's alone, as only that is forked.
             self.module = copy.deepcopy(self.make(inputs)).cpu().eval()
         tensors = dict(self.module.named_parameters()) | dict(self.module.named_buffers())

@@ -68,7 +68,7 @@ class Call(NamedTuple):
     number: int
     process: Any
     result: Any
-    cargo: Any = None
+    payload: Any = None
     """A second result, which can be handed to another process without passing through this one."""
 
 
@@ -96,11 +96,11 @@ class Pool:
         """A handle to pass to many calls in place of a large value."""
         return self._ray.put(value)
 
-    def call(self, number: int, method: str, *arguments: Any, with_cargo: bool = False) -> Call:
+    def call(self, number: int, method: str, *arguments: Any, with_payload: bool = False) -> Call:
         """Start a method. A process runs its calls in order."""
         process = self._processes[number]
         remote = getattr(process, method)
-        if with_cargo:
+        if with_payload:
             return Call(number, process, *remote.options(num_returns=2).remote(*arguments))
         return Call(number, process, remote.remote(*arguments))
 
@@ -116,18 +116,18 @@ class Pool:
         self._successes[call.number] += value is not None
         return value
 
-    def cargo(self, call: Call) -> Any:
+    def payload(self, call: Call) -> Any:
         """The same for its second result."""
-        return self._fetch(call, call.cargo)
+        return self._fetch(call, call.payload)
 
     def _fetch(self, call: Call, handle: Any) -> Any:
         exceptions = self._ray.exceptions
         try:
             return self._ray.get(handle)
         except exceptions.RayError as error:
-            if call.cargo is not None:
+            if call.payload is not None:
                 with contextlib.suppress(exceptions.RayError):  # Else Ray prints it as unhandled.
-                    self._ray.get(call.cargo)
+                    self._ray.get(call.payload)
             if not self.is_lost(call):
                 own = error.cause if isinstance(error, exceptions.RayTaskError) else None
                 self._replace(call.number, own, error)

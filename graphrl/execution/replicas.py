@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from graphrl import tree
-from graphrl.execution.staging import stored
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame, Values
+from graphrl.graph.variable import stored
 from graphrl.ops import Replica, Tensor
 from graphrl.tree import Tree
 

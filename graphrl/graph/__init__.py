@@ -1,20 +1,15 @@
 """Components, variables, and the builder that assembles them into a graph."""
 
 from graphrl.graph.builder import Builder
-from graphrl.graph.component import Component, graph_fn
+from graphrl.graph.component import Borrowed, Component, graph_fn
 from graphrl.graph.episodes import EpisodeState, with_episode_state
-from graphrl.graph.frame import (
-    Mode,
-    building,
-    mode,
-    space_of,
-    without_gradients,
-)
-from graphrl.graph.gradients import gradients
+from graphrl.graph.frame import Mode, in_mode, mode, without_gradients
 from graphrl.graph.graph import EntryPoint, Graph
+from graphrl.graph.storage import Storage
 from graphrl.graph.variable import Counter, Pack, Variable
 
 __all__ = [
+    "Borrowed",
     "Builder",
     "Component",
     "Counter",
@@ -23,12 +18,11 @@ __all__ = [
     "Graph",
     "Mode",
     "Pack",
+    "Storage",
     "Variable",
-    "building",
-    "gradients",
     "graph_fn",
+    "in_mode",
     "mode",
-    "space_of",
     "with_episode_state",
     "without_gradients",
 ]

@@ -7,22 +7,30 @@ from typing import (
     Any,
     ClassVar,
     Concatenate,
+    Generic,
     Literal,
     ParamSpec,
+    Self,
     TypeVar,
-    cast,
     overload,
 )
 
 from graphrl import ops, tree
-from graphrl.errors import BuildError
-from graphrl.graph.variable import Pack, Variable, pack_of
+from graphrl.graph.variable import Pack, Variable
 from graphrl.spec import Spec
 from graphrl.tree import Tree
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Rest = ParamSpec("_Rest")
 _Self = TypeVar("_Self")
+_Part = TypeVar("_Part")
+
+
+class Borrowed(Generic[_Part]):
+    """Refers to components or variables that belong to another component."""
+
+    def __init__(self, part: _Part) -> None:
+        self.part = part
 
 
 class Component(Spec, type=None):
@@ -31,6 +39,11 @@ class Component(Spec, type=None):
     Components and variables in its fields or other attributes, also inside lists and dicts, belong
     to it. A component that stands in two places is shared; a `clone` has its own variables.
     """
+
+    if TYPE_CHECKING:
+        is_frozen: bool = False
+    else:
+        is_frozen: ClassVar[bool] = False  # Not a field; `frozen` sets it on a clone.
 
     def _create_no_variables(self, *input_spaces: Any) -> None:
         """Create variables and sub-components, from the spaces of the first call's arguments."""
@@ -56,14 +69,18 @@ class Component(Spec, type=None):
             elif isinstance(value, Variable) and not isinstance(value, Pack):
                 yield value
 
-    def parameters(self) -> Pack:
-        """The trainable variables as one flat vector. The component must have been called."""
-        if "__pack" not in vars(self):
-            members = [variable for variable in self.variables() if variable.trainable]
-            if not members:
-                raise BuildError(f"{type(self).__name__} has no trainable variables")
-            vars(self)["__pack"] = pack_of(members)
-        return cast(Pack, vars(self)["__pack"])
+    def frozen(self) -> Self:
+        """A clone whose weights no optimizer trains, such as a target network."""
+        clone = self.clone()
+        clone.is_frozen = True
+        return clone
+
+    def clone(self) -> Self:
+        clone = super().clone()
+        for part, copy in zip(self.walk(), clone.walk(), strict=True):
+            if isinstance(part, Component) and isinstance(copy, Component):
+                copy.is_frozen = part.is_frozen
+        return clone
 
 
 @overload
@@ -96,9 +113,10 @@ def graph_fn(method: Any = None, *, per_leaf: bool = False) -> Any:
 
     @functools.wraps(method)
     def call(self: Component, *arguments: Any, **options: Any) -> Any:
-        builder = current().builder
-        if builder is None:
+        intercept = current().intercept
+        if intercept is None:
             return body(self, *arguments, **options)
-        return builder.call(self, method.__name__, body, arguments, options)
+        return intercept(self, method.__name__, body, arguments, options)
 
+    vars(call)["is_graph_fn"] = True
     return call

@@ -15,15 +15,15 @@ class Timeline(NamedTuple):
     """What the rows of a batch are: `steps` consecutive time steps, each of as many rows."""
 
     steps: int = 1
-    started: Tensor = None
+    started: Tensor | None = None
     """[steps, B]: false for padding before an episode's start, during which states stay zero."""
-    recalls: Tensor = None
+    recalls: Tensor | None = None
     """[steps, B]: true where a step starts from its `recorded` state, not from the step above."""
     recorded: States | None = None
     """The states [steps, B, ...] that were acted from."""
 
 
-class Episodes:
+class StatesOfCall:
     """The episode states of one call."""
 
     def __init__(self, before: States, timeline: Timeline) -> None:
@@ -51,7 +51,7 @@ class EpisodeState:
         self, step: Callable[[Tensor, Tensor], tuple[Tensor, Tensor]], inputs: Tensor
     ) -> Tensor:
         """Apply `state, outputs = step(state, inputs)` to each time step that the rows hold."""
-        episodes = ops.active.get().episodes or Episodes({}, ONE_STEP)
+        episodes = ops.active.get().episodes or StatesOfCall({}, ONE_STEP)
         steps, started, recalls, recorded = episodes.timeline
         rows = inputs.shape[0] // steps
         state = episodes.before.get(self.path)
@@ -77,7 +77,7 @@ def with_episode_state(
     """Call `function` from these states, which may be empty. Returns the new ones too."""
     frame = ops.active.get()
     outer = frame.episodes
-    frame.episodes = episodes = Episodes(states, timeline)
+    frame.episodes = episodes = StatesOfCall(states, timeline)
     try:
         return function(*arguments), episodes.after
     finally:

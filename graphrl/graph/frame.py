@@ -1,38 +1,50 @@
 """The context that a graph function runs in."""
 
-from collections.abc import Callable
-from typing import Any, Literal, get_args
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
-from graphrl import ops, seeding
-from graphrl.graph.episodes import Episodes
-from graphrl.graph.variable import Variable
-from graphrl.ops import Host, Primitives, Shape, Tensor
+from graphrl import ops
+from graphrl.errors import BuildError
+from graphrl.graph.episodes import StatesOfCall
+from graphrl.graph.storage import Storage
+from graphrl.graph.variable import Counter, Pack, Variable
+from graphrl.host import Host, Stream
+from graphrl.ops import Primitives, Replica, Shape, Tensor
 from graphrl.tree import Tree
+
+if TYPE_CHECKING:
+    from graphrl.graph.builder import Builder
+    from graphrl.graph.component import Component
 
 Mode = Literal["collect", "learn", "evaluate"]
 Values = dict[Variable, Tensor]
+Intercept = Callable[
+    ["Component", str, Callable[..., Tree], tuple[Tree, ...], dict[str, Tree]], Tree
+]
+_Result = TypeVar("_Result")
 
 
-def new_host(seed: int) -> Host:
-    """The host's side of a graph at the start of a run."""
-    return Host({mode: seeding.generator(seed, mode) for mode in get_args(Mode)})
-
-
-class Frame(ops.Context):
+class Frame:
     """The primitives, variable values and host for calls of one entry point."""
 
     def __init__(self, primitives: Primitives, values: Values, mode: Mode, host: Host) -> None:
         self.primitives, self.values, self.mode, self.host = primitives, values, mode, host
         self.copies = [values]
         """Every place where a value is out of date once its variable is assigned."""
-        self.builder = None
+        self.intercept: Intercept | None = None
+        """Takes over each call of a graph function, to build it or to run it elsewhere."""
+        self.builder: Builder | None = None
+        self.purpose: str | None = None
+        """Names the random streams, in place of the mode."""
+        self.replica = Replica()
         self.untracked: Values | None = None
         """While a gradient is recorded, the plain values of the variables that it is taken by."""
-        self.episodes: Episodes | None = None
+        self.episodes: StatesOfCall | None = None
 
-    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+    def run(self, function: Callable[..., _Result], *arguments: Tree) -> _Result:
         """Call `function` with this frame active."""
         token = ops.active.set(self)
         try:
@@ -60,15 +72,59 @@ class Frame(ops.Context):
             parts = [value if member is variable else member.value for member in pack.members]
             self.write(pack, ops.pack(parts))
         elif value is not self.values.get(variable):
+            if self.untracked is not None:  # A statistic, inside a loss.
+                value = ops.stop_gradient(value)
             for values in self.copies:
                 values.pop(variable, None)
                 for member in variable.members:  # Views that were cut from the old value.
                     values.pop(member, None)
             self.values[variable] = value
 
+    def scatter(self, storage: Storage, index: Tensor, rows: Tensor) -> None:
+        """Change some rows of a storage, in place."""
+        storage.value[index] = rows
+
     def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
+        """What a function of the host gives now."""
         value = function(self.host)
         return self.primitives["constant"](value) if isinstance(value, np.ndarray) else value
+
+    def draw(self, stream: Stream, shape: tuple[int, ...]) -> Tensor:
+        """The next numbers of a stream."""
+        return self.primitives["constant"](self.host.draw(stream, shape))
+
+    def repeat(
+        self,
+        times: Callable[[Host], int],
+        most: int,
+        proceeds: Callable[[Tree], Tensor],
+        body: Callable[[Tree], Tree],
+        carry: Tree,
+    ) -> Tree:
+        """Run `carry = body(carry)` as often as the host says, but only while `proceeds(carry)`.
+
+        As the host knows the count, the body may draw. `most` bounds its runs in one whole call of
+        the entry point.
+        """
+        for _ in range(times(self.host)):
+            if proceeds(carry):
+                carry = body(carry)
+        return carry
+
+    def variable_of(self, counter: Counter) -> Variable | None:
+        """The variable that holds a count, unless the host does."""
+        return counter.variable
+
+    def pack(self, members: Sequence[Variable]) -> Pack:
+        """Store variables as one flat vector from now on."""
+        return current_builder().pack(members)
+
+
+def current_builder() -> "Builder":
+    """The builder whose dry run this is."""
+    if (builder := ops.active.get().builder) is None:
+        raise BuildError("this can be done only while the graph is built")
+    return builder
 
 
 def mode() -> Mode:
@@ -76,14 +132,15 @@ def mode() -> Mode:
     return ops.active.get().mode
 
 
-def building() -> bool:
-    """Whether this is the builder's dry run."""
-    return ops.active.get().builder is not None
-
-
-def space_of(value: Tree) -> Any:
-    """While building, the space of a value, without its batch and time ranks."""
-    return ops.active.get().builder.space_of(value)
+@contextlib.contextmanager
+def in_mode(mode: Mode, purpose: str | None = None) -> Iterator[None]:
+    """Inside `with`, the graph runs in another mode. A `purpose` has random streams of its own."""
+    frame = ops.active.get()
+    outer, frame.mode, frame.purpose = (frame.mode, frame.purpose), mode, purpose
+    try:
+        yield
+    finally:
+        frame.mode, frame.purpose = outer
 
 
 class without_gradients:
@@ -94,6 +151,10 @@ class without_gradients:
         self.values, plain = frame.values, frame.untracked or {}
         self.tracked = {variable: frame.values[variable] for variable in plain}
         frame.values.update(plain)
+        if frame.builder is not None:
+            frame.builder.constant_depth += 1
 
     def __exit__(self, *error: object) -> None:
         self.values.update(self.tracked)
+        if (builder := ops.active.get().builder) is not None:
+            builder.constant_depth -= 1

@@ -9,7 +9,9 @@ import numpy as np
 
 from graphrl.graph.component import Component
 from graphrl.graph.frame import Mode
+from graphrl.graph.storage import Storage
 from graphrl.graph.variable import Variable
+from graphrl.host import Stream
 from graphrl.spaces import Ranked
 from graphrl.tree import Tree
 
@@ -29,14 +31,21 @@ class Call:
     outputs: list[str] = field(default_factory=list)
     is_innermost: bool = True
     """Whether it hands no tensor to another graph function."""
+    is_identity: bool = False
+    """Whether it only hands back what it was given."""
+
+    @property
+    def is_step(self) -> bool:
+        """Whether it does work of its own on tensors, and so is a node of the dataflow."""
+        return self.is_innermost and bool(self.sources) and not self.is_identity
 
 
 @dataclass
 class EntryPoint:
     """A function that an executor can call, with a tree of spaces for each argument.
 
-    A plain space stands for a batch of its members; `Ranked` says otherwise. Building fills in the
-    fields after `mode`.
+    A plain space stands for a batch of its members; `Ranked` says otherwise. Python numbers are
+    passed as they are. Building fills in the fields after `mode`.
     """
 
     function: Callable[..., Tree]
@@ -45,12 +54,17 @@ class EntryPoint:
     outputs: Tree = None
     reads: dict[Variable, None] = field(default_factory=dict)
     writes: dict[Variable, None] = field(default_factory=dict)
+    branch_writes: dict[Variable, None] = field(default_factory=dict)
+    """Those of the writes that are inside `ops.cond`."""
+    streams: dict[Stream, None] = field(default_factory=dict)
     calls: list[Call] = field(default_factory=list)
     output_sources: frozenset[Call | None] = frozenset()
     products: int = 0
     """The multiplications in dense and convolutional layers, for each row of a batch."""
     convolves: bool = False
     sorts: bool = False
+    loops: bool = False
+    """Whether it has an `ops.while_loop`."""
 
 
 @dataclass
@@ -63,6 +77,7 @@ class Graph:
     variables: dict[str, Variable] = field(default_factory=dict)
     initial_values: dict[Variable, np.ndarray] = field(default_factory=dict)
     """By unit of storage: packs, and the variables outside any."""
+    storages: dict[str, Storage] = field(default_factory=dict)
 
     @cached_property
     def dataflow(self) -> "networkx.DiGraph[str]":
@@ -71,7 +86,7 @@ class Graph:
 
         dataflow: networkx.DiGraph[str] = networkx.DiGraph()
         for name, entry in self.entry_points.items():
-            for call in (call for call in entry.calls if call.is_innermost):
+            for call in (call for call in entry.calls if call.is_step):
                 dataflow.add_node(call.node, component=call.component)
                 for source, space in call.sources.items():
                     dataflow.add_edge(

@@ -1,15 +1,17 @@
-"""Following values through the dry run, to learn which calls each one depends on."""
+"""Following values through the dry run, to learn what each one depends on."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from graphrl import ops, tree
 from graphrl.errors import BuildError
+from graphrl.graph.variable import Variable
 from graphrl.tree import Tree
 
-Sources = frozenset[Any]
+if TYPE_CHECKING:
+    from graphrl.graph.graph import Call
 
 _BEHIND_OPERATORS = {
     *(np.add, np.subtract, np.multiply, np.divide, np.floor_divide, np.remainder, np.matmul),
@@ -19,65 +21,74 @@ _BEHIND_OPERATORS = {
 }
 
 
-class Tagged(np.ndarray[Any, Any]):
-    """An array that passes its sources on to whatever is computed from it."""
+class Origin(NamedTuple):
+    """What a value was computed from."""
 
-    sources: Sources
-    largest_byte: int
+    calls: frozenset["Call | None"] = frozenset()
+    """The innermost calls whose results went into it; None is the entry point."""
+    weights: frozenset[Variable] = frozenset()
+    """The variables that its gradient reaches."""
+    batched: bool | None = None
+    """Whether any batch went into it; None if only constants and draws did."""
+    largest_byte: int = 255
     """For uint8 values, the upper bound of the space that they were rearranged from."""
 
-    def __array_finalize__(self, parent: Any) -> None:
-        self.sources = getattr(parent, "sources", frozenset())
-        self.largest_byte = largest_byte(parent)
 
-    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+class Tagged(np.ndarray[Any, Any]):
+    """An array that passes its origin on to whatever is computed from it."""
+
+    origin: Origin
+
+    def __array_finalize__(self, parent: object) -> None:
+        self.origin = getattr(parent, "origin", Origin())
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         is_operator = method == "__call__" and ufunc in _BEHIND_OPERATORS
-        if not is_operator and getattr(ops.active.get(), "mode", None) == "learn":
+        if not is_operator and ops.active.get().mode == "learn":
             raise BuildError(
                 f"NumPy's {ufunc.__name__} is applied to a tensor, which no other backend can do; "
                 "write it with graphrl.ops"
             )
         return passing_on(getattr(ufunc, method))(*inputs, **options)
 
-
-def sources_of(values: Tree) -> Sources:
-    """All sources of the arrays in a tree."""
-    return frozenset().union(*(x.sources for x in tree.leaves(values) if isinstance(x, Tagged)))
+    def __getitem__(self, index: Any) -> Any:
+        return tag(super().__getitem__(index), self.origin)  # NumPy's scalars would drop it.
 
 
-def largest_byte(values: Tree) -> int:
-    """The upper bound of uint8 values that are made from these."""
-    bounds = [
-        x.largest_byte for x in tree.leaves(values) if isinstance(x, Tagged) and x.dtype == np.uint8
-    ]
-    return max(bounds, default=255)
+def origin_of(values: Tree) -> Origin:
+    """The joint origin of the arrays in a tree."""
+    found = [x for x in tree.leaves(values) if isinstance(x, Tagged)]
+    known = [x.origin.batched for x in found if x.origin.batched is not None]
+    return Origin(
+        frozenset().union(*(x.origin.calls for x in found)),
+        frozenset().union(*(x.origin.weights for x in found)),
+        any(known) if known else None,
+        max((x.origin.largest_byte for x in found if x.dtype == np.uint8), default=255),
+    )
 
 
-def tag(values: Tree, sources: Sources, largest: int = 255) -> Tree:
-    """Views of the arrays in a tree, with these sources."""
+def tag(values: Tree, origin: Origin) -> Tree:
+    """Views of the arrays in a tree, with this origin."""
 
-    def view(x: Any) -> Any:
-        if not isinstance(x, (np.ndarray, np.generic)):
+    def view(x: object) -> object:
+        if not isinstance(x, tree.ARRAYS):
             return x
         tagged = np.asarray(x).view(Tagged)
-        tagged.sources, tagged.largest_byte = sources, largest
+        tagged.origin = origin if x.dtype.kind == "f" else origin._replace(weights=frozenset())
         return tagged
 
     return tree.map_leaves(view, values)
 
 
-def passing_on(function: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of plain arrays, made to pass on the sources of tagged ones."""
+def passing_on(function: Callable[..., Tree]) -> Callable[..., Tree]:
+    """A function of plain arrays, made to pass on the origin of tagged ones."""
 
-    def call(*arguments: Any, **options: Any) -> Any:
+    def call(*arguments: Tree, **options: Tree) -> Tree:
         given = (arguments, options)
         plain = tree.map_leaves(lambda x: np.asarray(x) if isinstance(x, Tagged) else x, given)
         result = function(*plain[0], **plain[1])
         # An operation that changes nothing hands back its input, and with it that input's space.
-        return (
-            arguments[0]
-            if plain[0] and result is plain[0][0]
-            else tag(result, sources_of(given), largest_byte(given))
-        )
+        is_same = plain[0] and result is plain[0][0]
+        return arguments[0] if is_same else tag(result, origin_of(given))
 
     return call

@@ -1,12 +1,13 @@
 """Handles to state. The values themselves belong to the executor that runs the graph."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from graphrl import ops
 from graphrl.errors import BuildError
+from graphrl.host import Host
 from graphrl.ops import Tensor
 
 Initializer = Callable[[tuple[int, ...], np.random.Generator], np.ndarray]
@@ -18,11 +19,12 @@ class Variable:
     """A tensor that lasts between calls: a weight, a running statistic or a counter."""
 
     members: Sequence["Variable"] = ()
+    in_use = True
 
     def __init__(
         self,
         shape: Sequence[int],
-        initializer: Initializer | float = 0.0,
+        initializer: Initializer | np.ndarray | float = 0.0,
         *,
         trainable: bool = True,
         dtype: str = "float32",
@@ -74,24 +76,39 @@ def pack_of(members: list[Variable]) -> Pack:
         return pack
     if taken := [variable.path for variable in members if variable.pack]:
         raise BuildError(f"{taken[0]} is already among another component's parameters")
-    return _current().builder.pack(members)
+    return _current().pack(members)
+
+
+def stored(variables: Iterable[Variable]) -> list[Variable]:
+    """The units of storage that hold these variables."""
+    return list(dict.fromkeys(v.pack or v for v in variables if v.in_use))
 
 
 class Counter:
-    """A count that is kept on the host, so that a backend spends no operations on it."""
+    """A count that is kept on the host, so that a backend spends no operations on it.
+
+    The host cannot know which way a branch goes. So a counter that is used inside `ops.cond` or
+    `ops.while_loop` is kept in a variable, and its functions are given a float64 tensor.
+    """
 
     def __init__(self) -> None:
         self.path = ""
+        self.variable: Variable | None = None
 
     def increment(self, function: Callable[[int], float]) -> Tensor:
-        """Add one, and return a Python function of the new count as a scalar."""
+        """Add one, and return a function of the new count as a scalar."""
+        if (variable := _current().variable_of(self)) is not None:
+            variable.assign(variable.value + 1)
+            return self.read(function)
 
-        def count(host: ops.Host) -> float:
+        def count(host: Host) -> float:
             host.counts[self.path] = number = host.counts.get(self.path, 0) + 1
             return function(number)
 
         return ops.feed(count)
 
     def read(self, function: Callable[[int], float]) -> Tensor:
-        """A Python function of the count, as a scalar."""
+        """A function of the count, as a scalar."""
+        if (variable := _current().variable_of(self)) is not None:
+            return ops.cast(function(ops.cast(variable.value, "float64")), "float32")
         return ops.feed(lambda host: function(host.counts.get(self.path, 0)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphrl.agents import Agent
 from graphrl.agents.worker import Finished
-from graphrl.components.memories.records import Batch
+from graphrl.components.batches import Batch
 from graphrl.envs import EnvSource
 from graphrl.runs.evaluation import Evaluation, evaluate
 

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator
 from typing import Any, Protocol
 
 from graphrl import seeding
-from graphrl.agents import Agent, OnPolicy
+from graphrl.agents import Agent
 from graphrl.agents.actor import Actor
 from graphrl.agents.worker import Finished, Worker
+from graphrl.algorithms import RolloutAlgorithm
 from graphrl.distributed.apex import ApeX
 from graphrl.distributed.sampling import LaggingRollouts, SynchronousRollouts
 from graphrl.envs import Environments, EnvSource
@@ -32,11 +33,11 @@ class Collector(Protocol):
 class _Local:
     def __init__(self, agent: Agent, envs: Environments, ended: Callable[[Finished], None]) -> None:
         saved = agent.episodes
-        agent.learner.make_room(envs.count)
+        agent.learner.clock.make_room(envs.count)
         if saved is not None and (
             agent.live.stands_at(saved) or envs.set_state(saved["environments"])
         ):
-            actor, counts = Actor(agent, "collect", saved["actor"]), saved["worker"]
+            actor, counts = Actor(agent.placement, "collect", saved["actor"]), saved["worker"]
         else:
             if saved is not None:
                 problem = "the environments do not replay to where they were"
@@ -45,7 +46,7 @@ class _Local:
                     file=sys.stderr,
                 )
             seed = int(seeding.generator(agent.seed, f"environments/{agent.steps}").integers(2**30))
-            actor, counts = Actor(agent, "collect", envs.reset(seed)), None
+            actor, counts = Actor(agent.placement, "collect", envs.reset(seed)), None
         self.worker = Worker(
             envs, actor, ended, counts, lambda: f"after {agent.steps:,} steps of training"
         )
@@ -75,8 +76,8 @@ def collecting(
         return
     kind: Any = ApeX
     source = agent.spec.run.env if env is None else env
-    if isinstance(algorithm, OnPolicy):
-        kind = LaggingRollouts if algorithm.advantages.corrects_for_lag else SynchronousRollouts
+    if isinstance(algorithm, RolloutAlgorithm):
+        kind = LaggingRollouts if algorithm.corrects_for_lag() else SynchronousRollouts
     with contextlib.closing(kind(agent, source, envs.count, on_episode_end)) as sampling:
         try:
             yield sampling

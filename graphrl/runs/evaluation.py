@@ -51,7 +51,7 @@ def evaluate(
     run, given = agent.live.for_evaluation(agent.spec.run, env)
     with run.open(given, agent.codec, 1) as envs:
         ended: list[Finished] = []
-        actor = Actor(agent, "evaluate", envs.reset(seed))
+        actor = Actor(agent.placement, "evaluate", envs.reset(seed))
         worker = Worker(envs, actor, ended.append, when=lambda: "in evaluation")
         # A fixed share for each environment: taking the first to end would favour short episodes.
         shares = [len(part) for part in np.array_split(range(episodes), envs.count)]

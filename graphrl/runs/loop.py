@@ -76,11 +76,9 @@ class Loop:
         self.collector, agent.episodes = collector, None  # They are out of date from the next step.
         session.notify("on_start")
         session.every(agent.spec.run.log_every_steps, self._log)
-        if (dqfd := agent.algorithm.imitation()) is not None:
-            while agent.updates < dqfd.pretrain_updates and not session.stopped:
-                per_round = agent.learner.algorithm.updates_per_round
-                agent.update(min(dqfd.pretrain_updates - agent.updates, per_round))
-        agent.learner.forget_due()  # Steps observed by hand are the user's to learn from.
+        while not session.stopped and (count := agent.learner.clock.due_before_steps()):
+            agent.update(count)
+        agent.learner.clock.forget_due()  # Steps observed by hand are the user's to learn from.
         while (before := agent.steps) < end and not session.stopped:
             multiples = [(before // every + 1) * every for every, _ in session.timers]
             self._stretch(min(end, before + _PAUSE_EVERY_STEPS, *multiples))

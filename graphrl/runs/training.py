@@ -53,7 +53,7 @@ def train(
         agent.spec.run, envs = stack.enter_context(live.training(run, env, agent.codec, num_envs))
         _check_evaluations(agent, callbacks)
         add_named_demonstrations(agent)  # A policy-only checkpoint does not hold them.
-        agent.learner.check_environments(envs.count)
+        agent.learner.clock.expect(envs.count)
         if folder is not None:
             agent.spec.run = agent.spec.run.changed(num_envs=envs.count)
             stack.enter_context(folder.writing(session))

@@ -27,11 +27,6 @@ class Part(NamedTuple):
     """Its rows of a mask, if it is discrete."""
 
 
-def random_choices(legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A uniform choice among the legal ones along the last axis."""
-    return (rng.random(legal.shape) + legal).argmax(-1)
-
-
 def _is_bounded(leaf: Box) -> np.ndarray:
     return (leaf.low > -_LARGEST_BOUND) & (leaf.high < _LARGEST_BOUND)
 
@@ -97,13 +92,18 @@ class Branches:
 
     def _mixed_space(self) -> Box:
         high = np.ones(self.width, np.float32)
-        self.amounts = np.repeat(
+        self.is_continuous = np.repeat(
             [part.branches is None for part in self.parts],
             [math.prod(part.space.shape) for part in self.parts],
         )
         """Which columns are not branches."""
-        high[~self.amounts] = self.sizes - 1
-        return Box(-self.amounts.astype(np.float32), high)
+        high[~self.is_continuous] = self.sizes - 1
+        return Box(-self.is_continuous.astype(np.float32), high)
+
+    def mask_space(self) -> Tree:
+        """The space of a mask that allows everything; None without discrete elements."""
+        real: Any = self.real
+        return Box(real, real, dtype=real.dtype) if real.size else None
 
     def check_bounded(self, who: str) -> None:
         """Refuse a space with an amount that lacks a bound."""
@@ -141,18 +141,15 @@ class Branches:
         batch = self.decode_batch(rows)
         return list(batch) if isinstance(batch, np.ndarray) else tree.unstack(batch)
 
-    def random(self, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """A uniformly random row for each mask [B, K, A]."""
-        choices = random_choices(legal, rng)
-        if self.is_discrete:
-            return choices
-        rows = rng.uniform(-1, 1, (len(legal), self.width)).astype(np.float32)
-        rows[:, ~self.amounts] = choices
+    def first_legal(self, legal: np.ndarray) -> np.ndarray:
+        """For each mask [B, K, A], a row with the first legal choices, and zero elsewhere."""
+        rows = np.zeros((len(legal), self.width), self.dtype)
+        rows[:, slice(None) if self.is_discrete else ~self.is_continuous] = legal.argmax(-1)
         return rows
 
     def are_legal(self, rows: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """Whether the mask [B, K, A] allows each row."""
-        choices = rows if self.is_discrete else rows[:, ~self.amounts].astype(np.int64)
+        choices = rows if self.is_discrete else rows[:, ~self.is_continuous].astype(np.int64)
         return np.take_along_axis(mask, choices[..., None], -1).all((1, 2))  # type: ignore[return-value]
 
     def encode_mask(self, mask: Any) -> np.ndarray:

@@ -31,8 +31,17 @@ class Ranked:
         return describe(self.space, ("B",) * self.batch + ("T",) * self.time)
 
 
+class Record(Dict):
+    """The space of a named tuple. Fields that hold None are left out."""
+
+    kind: Any
+
+
 def space_tree(space: AnySpace) -> Tree:
     """Dict and Tuple spaces as plain dicts and tuples of leaf spaces."""
+    if isinstance(space, Record):
+        fields = (space.spaces.get(name) for name in space.kind._fields)
+        return space.kind._make(None if x is None else space_tree(x) for x in fields)
     if isinstance(space, Dict):
         return {key: space_tree(child) for key, child in space.spaces.items()}
     if isinstance(space, Tuple):
@@ -44,9 +53,11 @@ def space_tree(space: AnySpace) -> Tree:
 
 
 def tree_space(spaces: Tree) -> AnySpace:
-    """The inverse of `space_tree`. Named tuples become Dicts."""
+    """The inverse of `space_tree`. Named tuples become `Record`s."""
     if hasattr(spaces, "_asdict"):
-        spaces = spaces._asdict()
+        record = Record([(k, tree_space(x)) for k, x in spaces._asdict().items() if x is not None])
+        record.kind = type(spaces)
+        return record
     if isinstance(spaces, dict):
         return Dict(
             [(key, tree_space(child)) for key, child in spaces.items() if child is not None]

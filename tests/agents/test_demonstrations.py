@@ -10,7 +10,7 @@ import graphrl
 from graphrl import DataError, SpecError, demonstrations
 from graphrl.demonstrations import Episode
 from graphrl.spaces import Dict, Discrete, MultiDiscrete, Tuple
-from tests.helpers import Chain, Counter, Noise, floats, make_agent, stored
+from tests.helpers import Chain, Counter, Noise, floats, make_agent, memory_size, stored
 
 GOOD = Episode([[10], [11], [12]], [0, 1], [1, 2], terminated=True)
 
@@ -58,7 +58,7 @@ def test_a_misfit_is_refused_with_its_episode_and_field(changes, message):
     agent = make_agent(Counter(4), demonstrations={})
     with pytest.raises(DataError, match=f"demonstration episode 1: {message}"):
         agent.add_demonstrations([GOOD, dataclasses.replace(GOOD, **changes)])
-    assert agent.learner.memory.steps.size == 0
+    assert memory_size(agent) == 0
 
 
 def test_misuse_is_explained():

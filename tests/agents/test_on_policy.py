@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import graphrl
 from graphrl import DataError, SpecError
-from graphrl.components.memories.records import Assessment, Batch
+from graphrl.components.batches import Assessment, Batch
 from graphrl.spaces import Box, Dict, Discrete
 from tests.agents.test_agent import own_loop
 from tests.helpers import (
@@ -55,7 +55,7 @@ def one_update(backend, **fields):
         np.log(f32(0.5, 0.5, 0.5, 0.5)), f32(0, 0, 2, 1), f32(2, 2, -1, -1), f32(3, -1, 0, 1)
     )
     batch = Batch(np.zeros(4, int), np.array([[0], [1], [0], [1]]), None, assessment=before)
-    return agent.executor.function("update_with_values")(batch)[0]
+    return agent.executor.function("learn_with_values")(batch)[0]
 
 
 ENTROPY = -0.75 * np.log(0.75) - 0.25 * np.log(0.25)

@@ -6,7 +6,7 @@ import pytest
 
 import graphrl
 from graphrl import BuildError
-from graphrl.components.memories.records import Batch, Outcome
+from graphrl.components.batches import Batch, Outcome
 from graphrl.spaces import Box, Discrete
 from tests.agents.test_on_policy import Aim
 from tests.helpers import (

@@ -5,7 +5,7 @@ import pytest
 
 import graphrl
 from graphrl import Component, components, graph_fn, ops
-from graphrl.components.memories.records import Batch
+from graphrl.components.batches import Batch
 from graphrl.components.optimizers import Optimizer
 from graphrl.components.values.heads import ActionHead
 from graphrl.execution.choosing import installed_backends

@@ -4,7 +4,7 @@ import pytest
 from graphrl import Component, graph_fn, ops
 from graphrl.components.teams.joint_critic import joint_index, sequential_targets
 from graphrl.components.teams.mixers import MonotonicMixer
-from graphrl.components.teams.networks import Situation
+from graphrl.components.teams.networks import AgentValues
 from graphrl.components.teams.transformation import CounterfactualValues, JointValue
 from graphrl.spaces import Box, MultiDiscrete, Ranked
 from graphrl.testing import ComponentTest
@@ -50,7 +50,7 @@ def test_qtran_check_values(backend, kind, action, legal, other_loss):
         return ops.constant(np.array([u])), ops.constant(np.array([joint])), ops.zeros((1,)) + 0.5
 
     def losses(q):
-        network, now = kind(units=1), Situation(q[None], None, ops.zeros((1, 2)) + 1, None)
+        network, now = kind(units=1), AgentValues(q[None], None, ops.zeros((1, 2)) + 1, None)
         mask = ops.constant(np.full((1, 2, 3), legal))
         return network.optimal_loss(now, *given((1, 2))), network.other_loss(
             now, *given(action), mask
@@ -67,7 +67,7 @@ class Counterfactuals(Component, type=None):
     def __call__(self, hidden, action):
         batch = hidden.shape[0]
         return self.network(
-            Situation(hidden, hidden, ops.zeros((batch, 3)) + 1, hidden[:, 0]), action
+            AgentValues(hidden, hidden, ops.zeros((batch, 3)) + 1, hidden[:, 0]), action
         )
 
 

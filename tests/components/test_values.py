@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from graphrl import ops
 from graphrl.components import FQF, QR, Adam
-from graphrl.components.memories.records import Batch
+from graphrl.components.batches import Batch
 from graphrl.components.values.base import Estimate
 from graphrl.components.values.categorical import project
 from graphrl.components.values.fqf import fraction_slopes

@@ -14,7 +14,7 @@ import pytest
 import graphrl
 from graphrl import demonstrations
 from graphrl.execution.ray_cluster import confined
-from tests.helpers import Crowd, dense, make_agent, stored
+from tests.helpers import Crowd, dense, make_agent, memory_size, stored
 
 
 class Echo(gymnasium.Env):
@@ -124,7 +124,7 @@ def ctrl_c_saves_and_leaves_no_process():
     assert process.wait() == 130
     assert_none_left(started)
     agent = graphrl.Agent.load("run", "numpy")
-    assert agent.learner.ring.size == agent.steps > 1000
+    assert memory_size(agent) == agent.steps > 1000
 
 
 def on_a_cluster_of_two_nodes():
@@ -161,7 +161,7 @@ def apex_joins_and_resumes(address):
     assert memory.priorities(np.arange(1000)).std() > 0.01
     assert np.isin(stored(agent).outcome.discount.round(4), np.float32([0, 0.09])).all()
     graphrl.train(agent, steps=1400, out="run")
-    assert agent.learner.ring.size == 2400
+    assert memory_size(agent) == 2400
     assert agent.updates == 500
     assert_solved(agent)
 
@@ -192,7 +192,7 @@ def other_memories():
     )
     agent.add_demonstrations(demonstrations.record(lambda x: int(x[0] - 100), Echo(), 2))
     assert graphrl.train(agent, steps=200).metrics["margin_loss"] >= 0
-    assert (agent.learner.ring.permanent, agent.learner.ring.size) == (10, 210)
+    assert (agent.learner.ring.permanent, memory_size(agent)) == (10, 210)
 
 
 def failing_environments():
@@ -203,7 +203,7 @@ def failing_environments():
     agent = make_agent(Crowd(), type="vdn", execution={"samplers": 1}, warmup_steps=9999)
     with pytest.raises(KeyError):
         graphrl.train(agent, Crowd(), 5000, callbacks=[Failing()])
-    assert (agent.learner.ring.size, agent.steps, agent.uses_masks) == (1024, 1024, True)
+    assert (memory_size(agent), agent.steps, agent.uses_masks) == (1024, 1024, True)
     agent = make_agent(Echo(), execution={"samplers": 1})
     with pytest.raises(ZeroDivisionError, match="its own words"):
         graphrl.train(agent, Echo(fails_with=ZeroDivisionError("its own words")), 1000)

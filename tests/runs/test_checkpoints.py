@@ -20,6 +20,7 @@ from tests.helpers import (
     floats,
     linear,
     make_agent,
+    memory_size,
     stored,
 )
 
@@ -158,7 +159,7 @@ def test_the_normaliser_is_saved(tmp_path, policy_only):
     agent.save(tmp_path, policy_only=policy_only)
     loaded, seen = Agent.load(tmp_path, "numpy"), [99.5, 100.2, 100.9]
     np.testing.assert_array_equal(loaded.q_values(seen), agent.q_values(seen))
-    assert loaded.learner.memory.steps.size == (0 if policy_only else 60)
+    assert memory_size(loaded) == (0 if policy_only else 60)
     assert graphrl.train(loaded, env, 40).updates == (2 if policy_only else 10)
 
 
@@ -263,7 +264,7 @@ def test_format_1_opens_whole_and_goes_on(name):
     """The folders were written after 40 steps; the file holds what those agents then said."""
     agent = Agent.load(FIXTURES / "format_1" / name, "numpy")
     expected = json.loads((FIXTURES / "format_1" / "expected.json").read_text())[name]
-    assert (agent.steps, agent.updates, agent.learner.memory.steps.size) == (40, 2, 40)
+    assert (agent.steps, agent.updates, memory_size(agent)) == (40, 2, 40)
     assert graphrl.evaluate(agent, episodes=2).returns == pytest.approx(expected["returns"])
     assert agent.update()["loss"] == pytest.approx(expected["next_loss"], rel=1e-4)
     assert graphrl.train(agent, steps=8).updates == 2

@@ -13,7 +13,7 @@ import graphrl
 from graphrl import Agent, Callback, DataError, Evaluate, SpecError
 from graphrl.cli import main
 from graphrl.runs.metrics import read_metrics
-from tests.helpers import Counter, Crowd, assert_same_weights, dense, make_agent
+from tests.helpers import Counter, Crowd, assert_same_weights, dense, make_agent, memory_size
 
 SPEC = {
     "type": "dqn",
@@ -183,7 +183,7 @@ def test_a_failure_saves_the_steps_before_it(tmp_path):
     agent = make_agent(env, run={"checkpoint_every_seconds": 0, "log_every_steps": 2})
     with pytest.raises(DataError, match="reward holds NaN"):
         graphrl.train(agent, env, 9, out=tmp_path)
-    assert (Agent.load(tmp_path, "numpy").steps, agent.learner.memory.steps.size) == (3, 3)
+    assert (Agent.load(tmp_path, "numpy").steps, memory_size(agent)) == (3, 3)
 
 
 @pytest.mark.parametrize("kind", ["dqn", "vdn", "qtran", "had3qn"])

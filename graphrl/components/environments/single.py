@@ -12,6 +12,7 @@ from graphrl.components.environments.checks import check
 from graphrl.components.environments.episodes import Episodes, State, View
 from graphrl.errors import BuildError
 from graphrl.graph.frame import Frame
+from graphrl.host import SAMPLERS, Host
 from graphrl.spaces import AnySpace, Box, Discrete
 from graphrl.spaces.reading import Reader
 from graphrl.spaces.structure import Leaf
@@ -24,8 +25,9 @@ def draw_from(
     generator: np.random.Generator, function: Callable[..., _Result], *arguments: Any
 ) -> _Result:
     """Run a graph function on NumPy, with its random draws from this generator."""
-    frame = Frame(ops.REFERENCE, {}, "collect", ops.Host({"collect": generator}))
-    return frame.run(function, *arguments)
+    host = Host(0)
+    host.generators.update({("collect", name): generator for name in (*SAMPLERS, "permutation")})
+    return Frame(ops.REFERENCE, {}, "collect", host).run(function, *arguments)
 
 
 def _member(leaf: Leaf, batch: np.ndarray) -> Any:

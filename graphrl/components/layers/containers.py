@@ -6,7 +6,7 @@ from graphrl import ops, tree
 from graphrl.components.layers.base import Expectation, Layer, as_layer
 from graphrl.components.layers.encoding import Concatenate, Image, is_vector
 from graphrl.errors import BuildError
-from graphrl.graph import building, graph_fn, space_of
+from graphrl.graph import graph_fn
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Dict, Tuple
 from graphrl.spec import unknown
@@ -32,7 +32,15 @@ def split_at_memory(layers: list[Layer]) -> tuple[list[Layer], list[Layer]]:
 
 
 class _Vector(Concatenate, type=None):
-    """An encoder that is dropped if it turns out to be given a vector."""
+    """An encoder that passes a vector on as it is."""
+
+    def create_variables(self, inputs: AnySpace) -> None:
+        super().create_variables(inputs)
+        self.is_needed = not is_vector(inputs)
+
+    @graph_fn
+    def __call__(self, inputs: Tree) -> Tensor:
+        return super().__call__(inputs) if self.is_needed else inputs
 
 
 class Sequential(Layer):
@@ -66,10 +74,7 @@ class Sequential(Layer):
     @graph_fn
     def __call__(self, inputs: Tree) -> Tree:
         for step in self.steps:
-            if type(step) is _Vector and building() and is_vector(space_of(inputs)):
-                self.steps = [other for other in self.steps if other is not step]
-            else:
-                inputs = step(inputs)
+            inputs = step(inputs)
         return inputs
 
     def keeps_episode_state(self) -> bool:

@@ -3,7 +3,7 @@
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import PerKey
 from graphrl.components.layers.convolution import Conv2d
-from graphrl.components.layers.dense import Dense
+from graphrl.components.layers.dense import Dense, LayerNorm
 from graphrl.spaces import AnySpace, Box, Dict, Tuple
 
 _NATURE_WINDOWS = ((32, 8, 4), (64, 4, 2), (64, 3, 1))
@@ -38,3 +38,19 @@ def default_network(space: AnySpace, dense: Dense | None = None) -> list[Layer]:
         return images
     dense = dense or Dense(units=64, activation="relu")
     return [*images, dense.clone(), dense.clone()]
+
+
+def with_layer_norm(layers: list[Layer]) -> list[Layer]:
+    """The layers, with a layer norm before the activation of each dense or convolutional one."""
+    normalized: list[Layer] = []
+    for layer in layers:
+        if isinstance(layer, PerKey):
+            streams = {key: with_layer_norm(stream) for key, stream in layer.streams.items()}
+            normalized.append(PerKey(streams=streams))
+        elif isinstance(layer, (Dense, Conv2d)):
+            linear = layer.clone()
+            linear.activation = "linear"
+            normalized += [linear, LayerNorm(activation=layer.activation)]
+        else:
+            normalized.append(layer)
+    return normalized

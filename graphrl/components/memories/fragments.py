@@ -1,83 +1,91 @@
-"""Steps on their way from one ring to another, with the links of their episodes."""
+"""Records on their way from one memory to another. These functions run on the host."""
 
 from collections.abc import Hashable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from graphrl import tree
-from graphrl.components.memories.frames import FrameColumn
-from graphrl.components.memories.transitions import NO_STEP, Transitions
-from graphrl.spaces.codec import Observed
-
-_LOOK_BACK = 2**17
-"""A step further than this from its predecessor counts as the first of an episode."""
+from graphrl.components.memories.memory import NO_RECORD, Memory
+from graphrl.graph import Storage
+from graphrl.tree import Tree
 
 
 class Fragment(NamedTuple):
-    """Consecutive steps of a ring. Each large frame is in it once, also when it is pickled."""
+    """Consecutive records of a memory. Each large frame is in it once, also when it is pickled."""
 
     start: int
-    """The first step's number in its own ring."""
-    seen: Observed
-    action: np.ndarray
-    reward: np.ndarray
-    terminated: np.ndarray
-    following: Observed
-    distance: np.ndarray
-    """How far back the previous step of the episode lies; 0 if there is none."""
-    extras: dict[str, np.ndarray]
-    priorities: np.ndarray | None = None
+    """The first record's number in its own memory."""
+    length: int
+    records: Tree
+    previous: np.ndarray | None
+    priorities: np.ndarray | None
 
 
-def slots_of(ring: Transitions, start: int, end: int) -> np.ndarray:
-    """The slots of the steps with these numbers, permanent or not."""
-    numbers = np.arange(start, end)
-    return numbers if end <= ring.permanent else ring.slot_of(numbers)
+class Held(NamedTuple):
+    """Which records a memory holds, by their numbers."""
+
+    permanent: int
+    """All below this."""
+    start: int
+    """The others run from here to `end`, which is also the number of the next."""
+    end: int
+
+    @property
+    def size(self) -> int:
+        """How many there are."""
+        return self.permanent + self.end - self.start
 
 
-def cut(ring: Transitions, start: int, end: int) -> Fragment:
-    """The steps with these numbers, which are all permanent or all not."""
-    slots, distance = slots_of(ring, start, end), np.zeros(end - start, np.int64)
-    if ring.linked:
-        first = max(start - _LOOK_BACK, 0 if end <= ring.permanent else ring.held()[0])
-        sources = slots_of(ring, first, end)
-        gaps = (ring.successor.take(sources) - sources) % (ring.capacity - ring.permanent)
-        targets = np.arange(first, end) + gaps - start
-        inside = (gaps > 0) & (targets >= 0) & (targets < end - start)
-        distance[targets[inside]] = gaps[inside]
+def held(memory: Memory) -> Held:
+    """Which records a memory holds."""
+    permanent = 0 if memory.permanent is None else int(memory.permanent.value)
+    end = int(memory.inserted.value)
+    return Held(permanent, max(0, end - memory.capacity) + permanent, end)
 
-    def rows(column: Any) -> np.ndarray:
-        return (column.frames if isinstance(column, FrameColumn) else column).take(slots, 0)
 
-    steps = Observed(ring.observation, ring.mask), ring.action, ring.reward, ring.terminated
-    *steps, following, extras = tree.map_leaves(
-        rows, (*steps, Observed(ring.next_observation, ring.next_mask), ring.extras())
-    )
-    return Fragment(start, *steps, following, distance, extras)  # type: ignore[call-arg]
+def cut(memory: Memory, start: int, end: int) -> Fragment:
+    """The records with these numbers."""
+    slots = memory.slots_of(np.arange(start, end))
+
+    def rows(column: Storage) -> np.ndarray | None:
+        if not column.in_use:
+            return None
+        return (column.value if column.pool is None else column.value.frames).take(slots, 0)
+
+    previous = rows(memory.previous) if memory.is_linked else None
+    records = tree.map_leaves(rows, memory.columns)
+    return Fragment(start, end - start, records, previous, memory.priorities(slots))
+
+
+def paste(memory: Memory, fragment: Fragment, previous: np.ndarray | None) -> None:
+    """Insert a fragment's records, with these numbers of their previous ones."""
+    slots = memory.slots_of(memory.insert(fragment.records, previous))
+    if fragment.priorities is not None and fragment.length:
+        memory.update_priorities(slots, fragment.priorities)
 
 
 class Inbox:
-    """Adds fragments to a ring, and joins each to the previous one from its source."""
+    """Adds fragments to a memory, and joins each to the previous one from its source."""
 
-    def __init__(self, ring: Transitions) -> None:
-        self.ring = ring
+    def __init__(self, memory: Memory) -> None:
+        self.memory = memory
         self._latest: dict[Hashable, tuple[int, int, int]] = {}
         """By source: the range of its numbers that lie together here, and their offset."""
 
-    def add(self, source: Hashable, fragment: Fragment) -> np.ndarray:
-        """Store the steps, and return their slots."""
-        ring, start, count = self.ring, fragment.start, len(fragment.reward)
-        offset = ring.added - start
+    def add(self, source: Hashable, fragment: Fragment) -> None:
+        """Store the records."""
+        start, earlier = fragment.start, fragment.previous
+        offset = held(self.memory).end - start
         since, end, old_offset = self._latest.get(source, (start, start, offset))
         if end != start:
             since, old_offset = start, offset
-        earlier = np.arange(start, start + count) - fragment.distance
-        previous = earlier + np.where(earlier < start, old_offset, offset)
-        previous[(fragment.distance == 0) | (earlier < since)] = NO_STEP
-        self._latest[source] = since if offset == old_offset else start, start + count, offset
-        slots = slots_of(ring, ring.added, ring.added + count)
-        ring.add(*fragment[1:6], previous)
-        for name, column in ring.extras().items():
-            column[slots] = fragment.extras[name]
-        return slots
+        self._latest[source] = (
+            since if offset == old_offset else start,
+            start + fragment.length,
+            offset,
+        )
+        if earlier is not None:
+            moved = earlier + np.where(earlier < start, old_offset, offset)
+            earlier = np.where(earlier < since, NO_RECORD, moved)
+        paste(self.memory, fragment, earlier)

@@ -1,96 +1,26 @@
-"""Replay memories. They run on the host, so they are written in NumPy."""
-
-import functools
-from typing import Any
+"""Replay memories."""
 
 import numpy as np
-import psutil
-from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat
 
-from graphrl.components.memories.frames import observation_bytes
-from graphrl.components.memories.sequences import Sequences
-from graphrl.components.memories.sum_tree import SumTree
-from graphrl.components.memories.transitions import Transitions
+from graphrl import ops
+from graphrl.components.memories import sum_tree
+from graphrl.components.memories.memory import Memory
 from graphrl.components.schedules import FractionSchedule, Linear
-from graphrl.errors import BuildError
-from graphrl.graph import Component
-from graphrl.spaces import AnySpace, Branches
-from graphrl.storage import Chunks
+from graphrl.graph import Variable, graph_fn
+from graphrl.ops import Tensor
+from graphrl.spaces import AnySpace
 
-_BOOKKEEPING_BYTES = 32
-
-Window = tuple[int, int] | None
-
-
-@functools.lru_cache(8)
-def _stratum_ends(count: int) -> np.ndarray:
-    return np.arange(1.0, count + 1)
-
-
-def check_room(key: str, capacity: int, space: AnySpace, branches: Branches) -> None:
-    """Refuse a memory that cannot fit this machine, naming the spec's key."""
-    needed = capacity * (observation_bytes(space) + 8 * branches.width + _BOOKKEEPING_BYTES)
-    if needed > (present := psutil.virtual_memory().total):
-        raise BuildError(
-            f"{key}: {capacity:,} steps need {needed / 1e9:,.1f} GB, "
-            f"but this machine has {present / 1e9:,.1f} GB"
-        )
-
-
-class Memory(Component, type=None):
-    """Holds the latest steps, and chooses which of them to learn from."""
-
-    default_type = "replay"
-
-    capacity: PositiveInt = 100_000
-    """How many steps are kept."""
-
-    def allocate(
-        self, space: AnySpace, branches: Branches, linked: bool, window: Window = None
-    ) -> None:
-        """Make room for steps with observations from `space`; `linked` allows n-step outcomes.
-
-        With a `window`, as (length, burn-in), the steps can be read as sequences.
-        """
-        check_room("memory.capacity", self.capacity, space, branches)
-        self.steps = (
-            Sequences(self.capacity, space, branches, *window)
-            if window
-            else Transitions(self.capacity, space, branches, linked)
-        )
-
-    def draw(
-        self, shape: tuple[int, ...], steps: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        """Slots of this shape, with a batch along the last axis, and their importance weights.
-
-        A memory that gives weights is told the new priorities after the update.
-        """
-        raise NotImplementedError
-
-    def update_priorities(self, slots: np.ndarray, signals: np.ndarray) -> None:
-        """Take note of how much there was to learn from the steps just drawn."""
-
-    def priorities(self, slots: np.ndarray) -> np.ndarray | None:
-        """What `update_priorities` was last told of these steps, if it is told anything."""
-        return None
-
-    def get_state(self) -> dict[str, Any]:
-        """What a checkpoint holds of this memory: arrays and JSON values, in dicts and lists."""
-        return {"steps": self.steps.get_state()}
-
-    def set_state(self, state: dict[str, Any]) -> None:
-        """The inverse of `get_state`."""
-        self.steps.set_state(state["steps"])
+_ENTERED_AT_ONCE = 64
+_SEARCHED_AT_ONCE = 4096
 
 
 class Replay(Memory):
     """A ring of steps, drawn uniformly."""
 
-    def draw(
-        self, shape: tuple[int, ...], steps: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        return (rng.random(shape) * self.steps.size).astype(np.int64), None
+    def draw(self, count: int) -> tuple[Tensor, Tensor | None]:
+        shares = ops.random_uniform((count,), "float64")
+        return ops.cast(shares * ops.cast(self.size(), "float64"), "int64"), None
 
 
 class Prioritized(Memory):
@@ -103,63 +33,70 @@ class Prioritized(Memory):
     epsilon: PositiveFloat = 1e-6
     """Added to each priority, so that every step can be drawn."""
 
-    def allocate(
-        self, space: AnySpace, branches: Branches, linked: bool, window: Window = None
-    ) -> None:
-        super().allocate(space, branches, linked, window)
-        self.tree = SumTree(self.capacity)
-        self.largest_mass, self.entered = 1.0, 0
-        self._lightest, self._least_mass = 0, np.inf
+    def create_variables(self, records: AnySpace, previous: AnySpace | None = None) -> None:
+        super().create_variables(records, previous)
+        self.tree = sum_tree.levels(self.capacity, lambda: int(self.size()))
+        """A record's mass is its priority to the power of alpha."""
+        self.largest_mass = Variable((), 1.0, trainable=False, dtype="float64")
+        self.least_mass = Variable((), -1.0, trainable=False, dtype="float64")
+        self.lightest = Variable((), trainable=False, dtype="int64")
+        """The slot that had the least mass. It is out of date if its mass has changed since."""
+        self.entered = Variable((), trainable=False, dtype="int64")
+        """How many of the records have been given a mass."""
 
-    def draw(
-        self, shape: tuple[int, ...], steps: int, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray | None]:
-        self._enter_new_steps()
-        shares = _stratum_ends(shape[-1]) - rng.random(shape)
-        shares /= shape[-1]
-        slots = self.tree.find(shares)
-        masses = self.tree.masses
-        if masses[self._lightest] != self._least_mass:  # That step has changed since.
-            self._lightest = self.steps.size - 1 - int(masses[self.steps.size - 1 :: -1].argmin())
-            self._least_mass = masses[self._lightest]
-        weights = (self._least_mass / masses.take(slots)) ** self.beta.at(steps)
-        return slots, weights.astype(np.float32)
+    def masses(self, slots: Tensor) -> Tensor:
+        """The masses in some slots, as float64."""
+        return ops.take(self.tree[0].value, slots)
 
-    def update_priorities(self, slots: np.ndarray, signals: np.ndarray) -> None:
-        self._enter_new_steps()
-        masses = np.add(signals, self.epsilon, dtype=np.float64).ravel() ** self.alpha
-        self.tree.set(slots := slots.ravel(), masses)
-        self.largest_mass = max(self.largest_mass, masses[masses.argmax()])
-        self._note_lightest(slots[self.tree.masses.take(slots).argmin()])
+    def draw(self, count: int) -> tuple[Tensor, Tensor | None]:
+        self._enter_new_records()
+        strata = self.batch_size if self.batch_size and not count % self.batch_size else count
+        ends = ops.constant(1.0 + np.arange(count) % strata)
+        shares = (ends - ops.random_uniform((count,), "float64")) / strata
+        slots = ops.minimum(sum_tree.find(self.tree, shares), self.size() - 1)
+        is_stale = self.masses(self.lightest.value) != self.least_mass.value
+        self._find_lightest(self.size() * ops.cast(is_stale, "int64"))
+        ratios = ops.cast(self.least_mass.value / self.masses(slots), "float32")
+        return slots, ratios ** self.beta.now()
 
-    def priorities(self, slots: np.ndarray) -> np.ndarray:
-        self._enter_new_steps()
-        return np.maximum(self.tree.masses.take(slots) ** (1 / (self.alpha or 1)) - self.epsilon, 0)
+    @graph_fn
+    def update_priorities(self, slots: Tensor, priorities: Tensor) -> None:
+        self._enter_new_records()
+        masses = (ops.cast(priorities, "float64") + self.epsilon) ** self.alpha
+        sum_tree.assign(self.tree, slots, masses)
+        self.largest_mass.assign(ops.maximum(self.largest_mass.value, ops.max(masses, 0)))
+        self._note_lightest(slots, is_first=False)
 
-    def get_state(self) -> dict[str, Any]:
-        masses = Chunks.of(self.tree.masses[: self.steps.size])
-        own = {"masses": masses, "largest_mass": float(self.largest_mass), "entered": self.entered}
-        return super().get_state() | own
+    def priorities(self, slots: Tensor) -> Tensor:
+        self._enter_new_records()
+        priorities = self.masses(slots) ** (1 / (self.alpha or 1)) - self.epsilon
+        return ops.relu(ops.cast(priorities, "float32"))
 
-    def set_state(self, state: dict[str, Any]) -> None:
-        super().set_state(state)
-        self.largest_mass, self.entered = state["largest_mass"], state["entered"]
-        state["masses"].fill(self.tree.masses)
-        self.tree.sum_all()
-        self._least_mass = -1.0  # No step has it, so the next draw looks for the lightest.
+    def _enter_new_records(self) -> None:
+        """Give new records the largest mass. For many at once, that is hardly more work."""
+        end = self.inserted.value
 
-    def _enter_new_steps(self) -> None:
-        """Give the steps added since the last call the largest priority, all at once."""
-        ring = self.steps
-        if self.entered < ring.added:
-            oldest = max(self.entered, ring.permanent, ring.added - ring.capacity + ring.permanent)
-            slots = ring.slot_of(np.arange(oldest, ring.added))
-            if self.entered < ring.permanent:
-                slots = np.append(np.arange(self.entered, ring.permanent), slots)
-            self.tree.set(slots, self.largest_mass)
-            self._note_lightest(slots[-1])
-            self.entered = ring.added
+        def enter(first: Tensor) -> Tensor:
+            slots = self.slots_of(ops.minimum(first + ops.arange(_ENTERED_AT_ONCE), end - 1))
+            masses = self.largest_mass.value + ops.zeros(slots.shape, "float64")
+            sum_tree.assign(self.tree, slots, masses)
+            return first + _ENTERED_AT_ONCE
 
-    def _note_lightest(self, slot: int) -> None:
-        if (mass := self.tree.masses[slot]) <= self._least_mass:
-            self._lightest, self._least_mass = slot, mass
+        ops.while_loop(lambda first: first < end, enter, self.entered.value)
+        self.entered.assign(end)
+
+    def _find_lightest(self, end: Tensor) -> None:
+        """Search the slots below `end` anew."""
+
+        def search(first: Tensor) -> Tensor:
+            slots = ops.minimum(first + ops.arange(_SEARCHED_AT_ONCE), end - 1)
+            self._note_lightest(slots, is_first=first == 0)
+            return first + _SEARCHED_AT_ONCE
+
+        ops.while_loop(lambda first: first < end, search, end * 0)
+
+    def _note_lightest(self, slots: Tensor, is_first: Tensor | bool) -> None:
+        slot = ops.take(slots, ops.argmax(-self.masses(slots)))
+        is_lighter = ((mass := self.masses(slot)) <= self.least_mass.value) | is_first
+        self.lightest.assign(ops.where(is_lighter, slot, self.lightest.value))
+        self.least_mass.assign(ops.where(is_lighter, mass, self.least_mass.value))

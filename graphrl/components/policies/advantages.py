@@ -2,7 +2,6 @@
 
 from typing import ClassVar, NamedTuple
 
-import numpy as np
 from pydantic import PositiveFloat
 
 from graphrl import ops
@@ -32,21 +31,22 @@ class Trajectories(NamedTuple):
 
     def of_successor(self, values: Tensor) -> Tensor:
         """The next step's entry of `values`, or zero where there is none."""
-        return ops.where(self._goes_on(), ops.take(values, self.successor), 0.0)
+        return ops.where(self.goes_on(), ops.take(values, self.successor), 0.0)
 
     def accumulate(self, terms: Tensor, factors: Tensor) -> Tensor:
         """The sums `total[i] = terms[i] + factors[i] * total[successor[i]]`.
 
         Each round doubles the steps that a sum covers, so there are only log N rounds.
         """
-        ahead, factors = self.successor, ops.where(self._goes_on(), factors, 0.0)
+        ahead, factors = self.successor, ops.where(self.goes_on(), factors, 0.0)
         for _ in range((terms.shape[0] - 1).bit_length()):
             terms = terms + factors * ops.take(terms, ahead)
             factors, ahead = factors * ops.take(factors, ahead), ops.take(ahead, ahead)
         return terms
 
-    def _goes_on(self) -> Tensor:
-        return self.successor != ops.constant(np.arange(self.successor.shape[0]))
+    def goes_on(self) -> Tensor:
+        """Whether each step's episode has a next step among these."""
+        return self.successor != ops.arange(self.successor.shape[0])
 
 
 class Advantages(Component, type=None):

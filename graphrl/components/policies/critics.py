@@ -1,30 +1,31 @@
 """Critics that value the actions of a policy, several in one batched pass."""
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from graphrl import ops
+from graphrl.components.batches import in_order
 from graphrl.components.layers.activations import activate
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import Features
 from graphrl.components.layers.dense import Dense
 from graphrl.components.layers.initializers import initializer
-from graphrl.components.memories.records import in_order
 from graphrl.components.policies.product import joined
 from graphrl.graph import Component, Variable, graph_fn
 from graphrl.ops import Tensor
-from graphrl.spaces import Branches
+from graphrl.spaces import Box, Branches
 from graphrl.tree import Tree
 
 
-class Move(NamedTuple):
+class CriticAction(NamedTuple):
     """An action as critics take it. Either half is None if the action space has no such part."""
 
-    amounts: Tensor
+    continuous: Tensor | None
     """[B, C]"""
-    chances: Tensor
-    """[B, D]: the probability of each choice of each branch, leaf after leaf."""
+    probabilities: Tensor | None
+    """[B, D]: of each choice of each branch, leaf after leaf."""
 
 
 class StackedDense(Component, type=None):
@@ -33,7 +34,7 @@ class StackedDense(Component, type=None):
     like: Dense
     copies: int
 
-    def create_variables(self, inputs: Any) -> None:
+    def create_variables(self, inputs: Box) -> None:
         like, start = self.like, initializer(self.like.initializer, self.like.initial_gain)
         self.kernel = Variable(
             (self.copies, inputs.shape[-1], like.units),
@@ -47,49 +48,67 @@ class StackedDense(Component, type=None):
         return activate(self.like.activation, outputs)
 
 
+class StackedLayer(Component, type=None):
+    """The same for any other layer, whose copies run one after another."""
+
+    copies: list[Layer]
+
+    @graph_fn
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return ops.stack([layer(inputs[i]) for i, layer in enumerate(self.copies)])
+
+
 class Critics(Component, type=None):
-    """Action values. Amounts join the input, and each choice has an output of its own.
+    """Action values. Continuous actions join the input, and each choice has an output of its own.
 
     With several branches, an action's value is the mean of its choices' outputs.
     """
 
     encoder: Features
     """The copies share this."""
-    layers: list[StackedDense]
+    layers: list[StackedDense | StackedLayer]
+    copies: int
     branches: Branches
 
     @classmethod
     def of(
-        cls, shared: list[Layer], hidden: list[Dense], branches: Branches, copies: int = 2
+        cls, shared: list[Layer], hidden: Sequence[Layer], branches: Branches, copies: int = 2
     ) -> "Critics":
         """So many critics, each with its own `hidden` layers after the `shared` ones."""
         sizes = [branches.sizes[part.branches] for part in branches.parts if part.branches]
         output = Dense(units=max(1, sum(int(len(x) * x.max()) for x in sizes)))
-        layers = [StackedDense(like=layer, copies=copies) for layer in [*hidden, output]]
-        return cls(encoder=Features(layers=shared), layers=layers, branches=branches)
+        layers = [
+            StackedDense(like=layer, copies=copies)
+            if type(layer) is Dense
+            else StackedLayer(copies=[layer.clone() for _ in range(copies)])
+            for layer in [*hidden, output]
+        ]
+        return cls(encoder=Features(layers=shared), layers=layers, copies=copies, branches=branches)
 
     def features(self, observation: Tree) -> Tensor:
         """A row for each sample, from observations or windows of them."""
         return in_order(self.encoder, observation)
 
-    def move(self, action: Tensor) -> Move:
+    def move(self, action: Tensor) -> CriticAction:
         """An encoded action, whose choices are certain."""
-        amounts, chances = [], []
+        continuous, probabilities = [], []
         for _, columns, rows in self.branches.parts:
             if rows is None:
-                amounts.append(action[:, columns])
+                continuous.append(action[:, columns])
             else:
                 flags = ops.one_hot(action[:, columns], int(self.branches.sizes[rows].max()))
-                chances.append(ops.reshape(flags, (action.shape[0], -1)))
-        return Move(joined(amounts), joined(chances))
+                probabilities.append(ops.reshape(flags, (action.shape[0], -1)))
+        return CriticAction(joined(continuous), joined(probabilities))
 
     @graph_fn
-    def __call__(self, features: Tensor, move: Move) -> Tensor:
+    def __call__(self, features: Tensor, action: CriticAction) -> Tensor:
         """Each critic's expected value [copies, B]."""
-        inputs = features if move.amounts is None else ops.concat([features, move.amounts])
-        x = ops.stack([inputs] * self.layers[0].copies)
+        inputs = (
+            features if action.continuous is None else ops.concat([features, action.continuous])
+        )
+        x = ops.stack([inputs] * self.copies)
         for layer in self.layers:
             x = layer(x)
-        if move.chances is None:
+        if action.probabilities is None:
             return x[..., 0]
-        return ops.sum(x * move.chances, 2) / self.branches.shape[0]
+        return ops.sum(x * action.probabilities, 2) / self.branches.shape[0]

@@ -1,9 +1,9 @@
 """Networks that give a distribution over actions, and a state's value."""
 
+from graphrl.components.batches import in_order
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import Features
 from graphrl.components.layers.dense import Dense
-from graphrl.components.memories.records import in_order
 from graphrl.components.policies.continuous import Continuous
 from graphrl.components.policies.product import Product
 from graphrl.graph import Component, mode

@@ -7,19 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrl import ops
+from graphrl.components.batches import in_order
 from graphrl.components.layers.base import Layer, as_layer, fold_leading
 from graphrl.components.layers.containers import Features, Sequential
 from graphrl.components.layers.dense import Dense
 from graphrl.components.layers.encoding import is_vector
-from graphrl.components.memories.records import in_order
 from graphrl.components.values.heads import ActionHead, QNetwork
-from graphrl.graph import Component, building, graph_fn, space_of
+from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
-from graphrl.spaces import Dict
+from graphrl.spaces import Dict, unbounded
 from graphrl.tree import Tree
 
 
-class Situation(NamedTuple):
+class AgentValues(NamedTuple):
     """What the agents make of a batch of observations. Those of absent agents are zero."""
 
     q: Tensor
@@ -76,12 +76,12 @@ class EachAgent(Layer, type=None):
 class AgentNetworks(Component, type=None):
     """Observations, or windows of them, to the agents' values."""
 
-    def __call__(self, observation: Tree) -> Situation:
-        return Situation(*in_order(self.step, observation))
+    def __call__(self, observation: Tree) -> AgentValues:
+        return AgentValues(*in_order(self.step, observation))
 
     @graph_fn
     def step(self, observation: Tree) -> tuple[Tensor, ...]:
-        """The fields of a `Situation`, for rows of observations."""
+        """The fields of a `AgentValues`, for rows of observations."""
         q, hidden = self.values(observation["agents"])
         state, alive = self.context(observation)
         return q * alive[..., None], hidden * alive[..., None], alive, state
@@ -117,9 +117,13 @@ class SharedNetwork(AgentNetworks, type=None):
             head=head,
         )
 
+    def create_variables(self, observation: Dict) -> None:
+        super().create_variables(observation)
+        stacked = observation["agents"]
+        own = unbounded((stacked.shape or ())[1:], stacked.dtype)
+        self.encodes = bool(self.image_layers.layers) or not is_vector(own)
+
     def values(self, seen: Tensor) -> tuple[Tensor, Tensor]:
-        if building():
-            self.encodes = bool(self.image_layers.layers) or not is_vector(space_of(seen[:, 0]))
         features = each_agent(self.image_layers, seen) if self.encodes else seen
         hidden = each_agent(self.network, with_ids(features))
         return each_agent(lambda x: self.head(x)[:, 0], hidden), hidden

@@ -3,8 +3,8 @@
 from typing import Any, ClassVar, NamedTuple
 
 from graphrl import ops
+from graphrl.components.batches import Batch
 from graphrl.components.losses import Huber, Loss, bellman
-from graphrl.components.memories.records import Batch
 from graphrl.components.optimizers import Optimizer
 from graphrl.components.values.heads import ActionHead
 from graphrl.errors import BuildError

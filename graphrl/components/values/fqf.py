@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from pydantic import Field, NonNegativeFloat
 
 from graphrl import ops
+from graphrl.components.batches import Batch
 from graphrl.components.layers.dense import Dense
-from graphrl.components.memories.records import Batch
 from graphrl.components.optimizers import Optimizer, RMSProp
 from graphrl.components.schedules import Constant
 from graphrl.components.values.base import Estimate, Head, Metrics

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from graphrl import ops
+from graphrl.components.batches import in_order
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import Features, Sequential
 from graphrl.components.layers.dense import Dense, NoisyDense
-from graphrl.components.memories.records import in_order
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
 from graphrl.spaces import Box

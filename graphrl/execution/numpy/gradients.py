@@ -9,10 +9,10 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-from autograd.core import make_vjp
-from autograd.extend import defvjp, primitive
+from autograd.core import backward_pass
+from autograd.extend import VJPNode, defvjp, primitive
 from autograd.numpy.numpy_vjps import unbroadcast_f
-from autograd.tracer import getval
+from autograd.tracer import getval, trace
 
 from graphrl import ops, tree
 from graphrl.execution.backend import resize_by_products
@@ -29,6 +29,7 @@ def _define(name: str, *derivatives: Any) -> None:
         return derivative and (lambda y, *a, **k: lambda g: derivative(g, y, *a, **k))
 
     _PRIMITIVES[name] = primitive(REFERENCE[name])
+    _PRIMITIVES[name].__name__ = name
     defvjp(_PRIMITIVES[name], *map(maker, derivatives))
 
 
@@ -176,9 +177,11 @@ def _collect(found: list[Any], position: int, gradient: Any) -> float:
 
 
 def value_and_grad(
-    function: Callable[[list[Tensor]], tuple[Tensor, Tree]], inputs: Sequence[Tensor]
+    function: Callable[[list[Tensor]], tuple[Tensor, Tree]],
+    inputs: Sequence[Tensor],
+    node: type[VJPNode] = VJPNode,
 ) -> tuple[Tensor, Tree, Sequence[Tensor]]:
-    """`ops.value_and_grad` on NumPy."""
+    """`ops.value_and_grad` on NumPy. A `node` records each operation."""
     frame = ops.active.get()
     found: list[Any] = [None] * len(inputs)
     extras = None
@@ -192,10 +195,11 @@ def value_and_grad(
 
     plain, frame.primitives = frame.primitives, _PRIMITIVES
     try:
-        backward, loss = make_vjp(traced, 0.0)
+        loss, last = trace(node.new_root(), traced, 0.0)
     finally:
         frame.primitives = plain
-    backward(np.float32(1))
+    if last is not None:
+        backward_pass(np.float32(1), last)
     pairs = zip(inputs, found, strict=True)
     gradients = [np.zeros_like(x) if g is None else np.asarray(g, x.dtype) for x, g in pairs]
     return loss, tree.map_leaves(getval, extras), gradients

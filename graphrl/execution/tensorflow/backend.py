@@ -16,8 +16,8 @@ from tensorflow.compiler.tf2xla.python import xla
 from graphrl import ops
 from graphrl.execution.backend import Backend, Function, resize_by_products
 from graphrl.execution.staging import StaticFunction
+from graphrl.execution.tensorflow.compiled import XlaCompiled
 from graphrl.execution.tensorflow.replicas import Mirrored, prepare_devices, strategy
-from graphrl.execution.tensorflow.tracing import XlaCompiled
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
 from graphrl.ops import Tensor
@@ -98,6 +98,7 @@ _SAME_NAME = [
 
 class TensorFlowBackend(Backend):
     name = "tensorflow"
+    compiles_loops = True
     primitives = {name: getattr(tf.math, name) for name in _SAME_NAME} | {
         "cos": _cos,
         "relu": tf.nn.relu,
@@ -142,12 +143,16 @@ class TensorFlowBackend(Backend):
         "resize": resize_by_products,
         "scan": _in_trace("scan"),
         "cond": _in_trace("cond"),
+        "while_loop": _in_trace("while_loop"),
         "value_and_grad": _value_and_grad,
     }
 
     def __init__(self, device: str | None = None) -> None:
         self.device = device
         """None where there is no GPU, so that no call pays for choosing one."""
+
+    def store(self, table: np.ndarray) -> Tensor:
+        return tf.Variable(table, trainable=False)
 
     def has_gpu(self) -> bool:
         return bool(tf.config.list_physical_devices("GPU"))

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from graphrl.errors import SpecError
 from graphrl.execution.staging import StaticFunction
-from graphrl.execution.tensorflow.tracing import XlaCompiled
+from graphrl.execution.tensorflow.compiled import XlaCompiled
 from graphrl.ops import Replica, Tensor
 from graphrl.tree import Tree
 
@@ -43,12 +43,12 @@ class Mirrored(XlaCompiled):
         self.strategy = strategy
         super().__init__(owner, arguments)
 
-    def traced(self, state: list[Tensor], given: list[Tensor], fed: Tensor) -> list[Tensor]:
+    def traced(self, state: list[Tensor], given: list[Tensor], tapes: list[Tensor]) -> list[Tensor]:
         strategy, written = self.strategy, len(self.owner.writes)
 
         def replica(number: int) -> list[Tensor]:
             own = Replica(number, strategy.num_replicas_in_sync, _mean)
-            results = self.pure(state, [x[number] for x in given], fed, own)
+            results = self.pure(state, [x[number] for x in given], tapes, own)
             return [tf.convert_to_tensor(x) for x in results]
 
         numbers = strategy.experimental_distribute_values_from_function(

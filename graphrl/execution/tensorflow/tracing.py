@@ -1,139 +1,125 @@
-"""Turning an entry point into a pure TensorFlow function of state, arguments and feeds."""
+"""The frame in which TensorFlow traces an entry point: its branches and loops."""
 
-import functools
-import itertools
-import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
 
-import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
 
 from graphrl import tree
-from graphrl.execution.staging import Compiled, StaticFunction, Trace
-from graphrl.ops import Shape, Tensor
+from graphrl.execution.staging import Trace
+from graphrl.host import Host
+from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
-_ALIGNMENT = 64
-_from_dlpack = tf.experimental.dlpack.from_dlpack
 
+class TensorFlowTrace(Trace):
+    """Variables and the positions on the tapes are carried through each loop."""
 
-def _aligned(shape: Shape, dtype: Any) -> np.ndarray:
-    """An array that TensorFlow can read in place."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
-    start = -memory.ctypes.data % _ALIGNMENT
-    return memory[start : start + size].view(dtype).reshape(shape)
-
-
-class _Trace(Trace):
-    def fed_part(self, start: Any, size: int) -> Tensor:
-        return tf.slice(self.fed, [start], [size])
-
-    def _scoped(self, function: Callable[..., Tree], *arguments: Any) -> Tree:
-        """Trace a branch or loop body. Tensors that it makes must not outlive it."""
-        values, position = dict(self.values), self.position
-        try:
-            return function(*arguments)
-        finally:
-            self.values.clear()
-            self.values.update(values)
-            self.position = position
+    def cut(self, tape: Tensor, start: Tensor | int, size: int) -> Tensor:
+        return tf.slice(tape, [start], [size])
 
     def cond(
         self, condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
     ) -> Tree:
-        return tf.cond(condition, lambda: self._scoped(if_true), lambda: self._scoped(if_false))
+        form = None
+
+        def flat(function: Callable[[], Tree]) -> list[Tensor]:
+            nonlocal form
+            form = self.branch(function)
+            return tree.leaves(form)
+
+        leaves = tf.cond(condition, lambda: flat(if_true), lambda: flat(if_false))
+        return self.after_branch(*tree.unflatten(form, tree.leaves(leaves)))
+
+    def _flat(self, carry: Tree) -> list[Tensor]:
+        """All that a loop carries: its own tensors, and the variables that may be assigned."""
+        return [*tree.leaves(carry), *(variable.value for variable in self.owner.writes)]
+
+    def _entered(self, form: Tree, leaves: Sequence[Tensor]) -> Tree:
+        """The inverse of `_flat`, which assigns the variables."""
+        remaining = iter(leaves)
+        carry = tree.unflatten(form, remaining)
+        for variable, value in zip(self.owner.writes, remaining, strict=True):
+            self.write(variable, value)
+        return carry
+
+    def while_loop(
+        self, condition: Callable[[Tree], Tensor], body: Callable[[Tree], Tree], carry: Tree
+    ) -> Tree:
+        last = tf.while_loop(
+            lambda *leaves: self.scoped(lambda: condition(self._entered(carry, leaves))),
+            lambda *leaves: self.scoped(lambda: self._flat(body(self._entered(carry, leaves)))),
+            self._flat(carry),
+        )
+        return self._entered(carry, last)
+
+    def _positions(self) -> list[Tensor]:
+        return [tf.convert_to_tensor(self.starts[x] + self.offsets[x]) for x in self.starts]
+
+    def _move_to(self, positions: list[Tensor]) -> None:
+        self.starts = dict(zip(self.starts, positions, strict=True))
+        self.offsets = dict.fromkeys(self.starts, 0)
+
+    def repeat(
+        self,
+        times: Callable[[Host], int],
+        most: int,
+        proceeds: Callable[[Tree], Tensor],
+        body: Callable[[Tree], Tree],
+        carry: Tree,
+    ) -> Tree:
+        count = tf.cast(self.next_count(), tf.int32)
+
+        def goes_on(state: Tree) -> Tensor:
+            return (state[0] < count) & proceeds(state[2])
+
+        def run(state: Tree) -> Tree:
+            index, positions, carried = state
+            self._move_to(positions)
+            carried = body(carried)
+            return index + 1, self._positions(), carried
+
+        first = tf.constant(0), self._positions(), carry
+        with self.loop_body(times, most):
+            _, positions, carry = self.while_loop(goes_on, run, first)
+        self._move_to(positions)
+        return carry
 
     def scan(
         self, body: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: Tree
     ) -> Tree:
         if self.untracked is not None or self.episodes is not None:
             # Unrolled: XLA fails to compile some loops that have a gradient, and hangs in others.
-            rows = zip(*map(tf.unstack, tree.leaves(inputs)), strict=True)
             outputs = []
-            for row in rows:
+            for row in zip(*map(tf.unstack, tree.leaves(inputs)), strict=True):
                 carry, output = body(carry, tree.unflatten(inputs, row))
                 outputs.append(output)
             return carry, tree.map_leaves(lambda *steps: tf.stack(steps), *outputs)
-        length = tree.leaves(inputs)[0].shape[0]
-        threaded, earlier_feeds = self.writes, len(self.feeds)
+        items, form = tree.leaves(inputs), None
+        length = items[0].shape[0]
 
-        def step(state: Any, item: list[Tensor]) -> Any:
-            for variable, value in zip(threaded, state[1], strict=True):
-                self.write(variable, value)
-            self.position = state[2]
-            given = tree.unflatten(carry, state[0])
-            new_carry, output = body(given, tree.unflatten(inputs, item))
-            new_state = tree.leaves(new_carry), [v.value for v in threaded], self.position
-            return new_state, output
+        def step(positions: list[Tensor], state: list[Tensor], item: list[Tensor]) -> Tree:
+            nonlocal form
+            self._move_to(positions)
+            carried, form = body(self._entered(carry, state), tree.unflatten(inputs, item))
+            return self._positions(), self._flat(carried), tree.leaves(form)
 
-        position = tf.convert_to_tensor(self.position)
-        state = tree.leaves(carry), [variable.value for variable in threaded], position
-        items = tree.leaves(inputs)
+        self.next_count()
+        first = self._positions(), self._flat(carry)
         # The outputs' shapes are needed before the loop is made, so the body is traced before it.
-        function = tf.function(lambda *given: self._scoped(step, *given), autograph=False)
-        traced = function.get_concrete_function(state, [x[0] for x in items])
-        template = traced.structured_outputs[1]
-        stacks = [
-            tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in tree.leaves(template)
-        ]
+        with self.loop_body(lambda _: length, length * self.most_runs):
+            function = tf.function(lambda *given: self.scoped(step, *given), autograph=False)
+            traced = function.get_concrete_function(*first, [x[0] for x in items])
+        shapes = traced.structured_outputs[2]
+        stacks = [tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in shapes]
 
-        def iterate(index: Tensor, state: Any, stacks: list[Any]) -> Any:
-            state, output = traced(state, [tf.gather(x, index) for x in items])
-            pairs = zip(stacks, tree.leaves(output), strict=True)
-            return index + 1, state, [stack.write(index, x) for stack, x in pairs]
+        def iterate(index: Tensor, state: Tree, stacks: list[tf.TensorArray]) -> Tree:
+            *state, outputs = traced(*state, [tf.gather(x, index) for x in items])
+            pairs = zip(stacks, outputs, strict=True)
+            return index + 1, tuple(state), [stack.write(index, x) for stack, x in pairs]
 
-        _, state, stacks = tf.while_loop(
-            lambda index, *_: index < length, iterate, (0, state, stacks), maximum_iterations=length
+        _, (positions, state), stacks = tf.while_loop(
+            lambda index, *_: index < length, iterate, (0, first, stacks), maximum_iterations=length
         )
-        for variable, value in zip(threaded, state[1], strict=True):
-            self.write(variable, value)
-        self.position = state[2]
-        self.feeds[earlier_feeds:] *= length
-        outputs = [
-            tf.ensure_shape(stack.stack(), [length, *stack.element_shape]) for stack in stacks
-        ]
-        return tree.unflatten(carry, state[0]), tree.unflatten(template, outputs)
-
-
-class XlaCompiled(Compiled):
-    """A static graph, compiled by XLA."""
-
-    trace_class = _Trace
-    uses_xla = True
-
-    def traced(self, state: list[Tensor], given: list[Tensor], fed: Tensor) -> list[Tensor]:
-        """What the graph computes."""
-        return [tf.convert_to_tensor(x) for x in self.pure(state, given, fed)]
-
-    def __init__(self, owner: StaticFunction, arguments: Tree) -> None:
-        super().__init__(owner, arguments)
-        function = tf.function(self.traced, jit_compile=self.uses_xla, autograph=False)
-        arrays = tree.leaves(arguments)
-        self.concrete = function.get_concrete_function(
-            [tf.TensorSpec(variable.shape, variable.dtype) for variable in owner.reads],
-            [tf.TensorSpec(array.shape, array.dtype) for array in arrays],
-            tf.TensorSpec([None]),
-        )
-        self.buffers = [_aligned(array.shape, array.dtype) for array in (*arrays, self.fed)]
-        # Calling the concrete function itself would check each argument and set up its options
-        # again, which takes a fifth of a small update's time.
-        atomic, runtime = self.concrete.inference_fn, context.context()
-        options = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
-        outputs = len(atomic.function_type.flat_outputs)
-        self.call = functools.partial(
-            execute.execute, atomic.name.decode(), outputs, attrs=options, ctx=runtime
-        )
-        self.captured = self.concrete.captured_inputs
-        # On a CPU the tensors are the buffers. A GPU would keep its first copy of each.
-        self.given = None if tf.config.list_physical_devices("GPU") else self._tensors()
-
-    def _tensors(self) -> list[Tensor]:
-        return [_from_dlpack(buffer.__dlpack__()) for buffer in self.buffers]
-
-    def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
-        for buffer, array in zip(self.buffers, arrays, strict=True):
-            buffer[...] = array
-        return self.call([*state, *(self.given or self._tensors()), *self.captured]) or []
+        self._move_to(positions)
+        outputs = [tf.ensure_shape(x.stack(), [length, *x.element_shape]) for x in stacks]
+        return self._entered(carry, state), tree.unflatten(form, outputs)

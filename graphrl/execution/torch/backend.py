@@ -119,7 +119,7 @@ class TorchBackend(Backend):
         "max": _reduction(torch.amax),
         "add_over_root": _add_over_root,
         "norm": lambda x: x.dot(x).sqrt(),
-        "argmax": lambda x: x.argmax(-1),
+        "argmax": lambda x: (x.byte() if x.dtype == torch.bool else x).argmax(-1),
         "cumsum": lambda x: x.cumsum(-1),
         "log_softmax": lambda x: x.log_softmax(-1),
         "pick": _pick,
@@ -138,6 +138,7 @@ class TorchBackend(Backend):
         "resize": resize_by_products,
         "scan": ops.REFERENCE["scan"],
         "cond": ops.REFERENCE["cond"],
+        "while_loop": ops.REFERENCE["while_loop"],
         "value_and_grad": _value_and_grad,
     }
 

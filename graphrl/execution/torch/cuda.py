@@ -13,9 +13,9 @@ from graphrl import tree
 from graphrl.errors import SpecError
 from graphrl.execution.backend import Backend, Function
 from graphrl.execution.replicas import ThreadedReplicas, means_in_memory
-from graphrl.execution.staging import Compiled, StaticFunction
+from graphrl.execution.staging import Compiled, StaticFunction, Trace
 from graphrl.execution.torch.backend import TorchBackend
-from graphrl.execution.torch.compiled import CompiledTorchBackend, TorchTrace
+from graphrl.execution.torch.compiled import CompiledTorchBackend, can_trace
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
 from graphrl.ops import Tensor
@@ -64,22 +64,22 @@ class _Captured(Compiled):
                 constants[key] = upload(array)
             return constants[key]
 
-        class Trace(TorchTrace):
+        class CapturedTrace(Trace):
             def __init__(self, *given: Any) -> None:
                 super().__init__(*given)
                 self.primitives = backend.primitives | {"constant": constant}
 
-        self.trace_class = Trace
+        self.trace_class = CapturedTrace
         state = [upload(np.zeros(variable.shape, variable.dtype)) for variable in owner.reads]
-        given = [upload(np.array(array)) for array in tree.leaves(arguments)]
+        given = [upload(np.array(array)) for array in self.arrays]
         self.pure(state, given, None)
-        fed = upload(self.fed.copy())
-        self.inputs = [*state, *given, fed]
+        tapes = [upload(tape.copy()) for tape in self.tapes]
+        self.inputs = [*state, *given, *tapes]
         with _without_collecting():
-            self.replay, self.outputs = backend.capture(lambda: self.pure(state, given, fed))
+            self.replay, self.outputs = backend.capture(lambda: self.pure(state, given, tapes))
 
     def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
-        sources = [*state, *map(self.backend.staged, arrays)]
+        sources = [*state, *map(self.backend.staged, [*arrays, *self.tapes])]
         for buffer, source in zip(self.inputs, sources, strict=True):
             buffer.copy_(source, non_blocking=True)
         self.replay()
@@ -118,7 +118,7 @@ class CudaBackend(TorchBackend):
         )
 
     def bind(self, entry: EntryPoint, frame: Frame) -> Function:
-        if entry.mode != "learn":
+        if entry.mode != "learn" or not can_trace(entry):
             return _in_float32()(self.bind_eagerly(entry, frame))
         return self._captured(entry, frame, self.to_host)
 

@@ -1,14 +1,15 @@
 """Deep Q-learning and its whole family."""
 
 from graphrl import ops
-from graphrl.agents.q_learning import QLearning
+from graphrl.algorithms.base import LossResult
+from graphrl.algorithms.q_learning import QLearning
 from graphrl.components import DQfD, Scalar, Value
 from graphrl.components.actions import greedy
+from graphrl.components.batches import Batch, Outcome
 from graphrl.components.layers.containers import Features
 from graphrl.components.layers.defaults import default_network
-from graphrl.components.memories.records import Batch, Outcome
-from graphrl.components.optimizers import minimize
-from graphrl.components.values.base import Estimate, Metrics
+from graphrl.components.optimizers import Optimizer, Parts
+from graphrl.components.values.base import Estimate
 from graphrl.components.values.heads import QNetwork
 from graphrl.graph import Component, graph_fn, without_gradients
 from graphrl.ops import Tensor
@@ -26,8 +27,11 @@ class DQN(QLearning):
     demonstrations: DQfD | None = None
     """Learn from demonstrations too."""
 
-    def imitation(self) -> DQfD | None:
-        return self.demonstrations
+    def compose(self, space: AnySpace, branches: Branches) -> None:
+        super().compose(space, branches)
+        self.imitation = self.demonstrations
+        if self.imitation is not None:
+            self.memory.keep_first_records()
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         self.averages_branches = self.shared_branch_target and branches.shape[0] > 1
@@ -42,7 +46,7 @@ class DQN(QLearning):
         return self.value.distribution(self.online.head, self.online.features(observation))
 
     def td_loss(self, chosen: Estimate, outcome: Outcome) -> tuple[Tensor, Tensor]:
-        """The loss [B, K] and priority signals against the target that an outcome gives."""
+        """The loss [B, K] and the errors against the target that an outcome gives."""
         with without_gradients():
             features = self.target.features(outcome.observation)
             following = self.value.bootstrap(self.target.head, features, chosen)
@@ -57,15 +61,15 @@ class DQN(QLearning):
         return self.value.loss(chosen, following, outcome.reward, outcome.discount)
 
     @graph_fn
-    def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
+    def loss(self, batch: Batch) -> LossResult:
         head, features = self.online.head, self.online.features(batch.observation)
         predicted = self.value.predict(head, features)
         chosen = predicted.at(batch.action)
-        losses, signals = self.td_loss(chosen, batch.first_outcome or batch.outcome)
+        losses, errors = self.td_loss(chosen, batch.first_outcome or batch.outcome)
         loss = batch.weighted_mean(losses)
         metrics = {"mean_q": batch.mean(ops.stop_gradient(chosen.q)), self.value.loss_name: loss}
-        metrics |= {"td_errors": signals, "q_values": predicted.q}
-        if (dqfd := self.demonstrations) is not None:
+        metrics |= {"td_errors": errors, "q_values": predicted.q}
+        if (dqfd := self.demonstrations) is not None and batch.demonstrated is not None:
             if batch.first_outcome is not None:
                 metrics["n_step_loss"] = batch.weighted_mean(self.td_loss(chosen, batch.outcome)[0])
                 loss = loss + dqfd.n_step_weight * metrics["n_step_loss"]
@@ -73,12 +77,11 @@ class DQN(QLearning):
             loss = loss + dqfd.margin_weight * metrics["margin_loss"]
             loss = loss + dqfd.l2_weight * dqfd.l2_loss(self.online)
             bonus = dqfd.priority_bonus * batch.demonstrated[:, None]
-            signals = ops.concat([signals, bonus])
+            errors = ops.concat([errors, bonus])
         metrics["loss"] = loss
         if own := self.value.own_loss(head, features, chosen, batch):
             loss, metrics = loss + own[0], metrics | own[1]
-        return loss, (metrics, signals)
+        return loss, (metrics, errors)
 
-    def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:
-        parts = {self.optimizer: self.online, **self.value.own_optimizers()}
-        return minimize(lambda: self.loss(batch), parts)[1]
+    def trained_parts(self) -> dict[Optimizer, Parts]:
+        return {self.optimizer: self.online, **self.value.own_optimizers()}

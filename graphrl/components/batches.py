@@ -1,4 +1,4 @@
-"""What a memory gives back."""
+"""The samples that an update learns from."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,19 +9,22 @@ from graphrl.graph.episodes import States, Timeline, with_episode_state
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
+Legal = Callable[["Tensor | None"], "Tensor | None"]
+"""Spells out the mask where the memory holds none."""
+
 
 class Windows(NamedTuple):
     """Observations with the steps that led to them, for networks that remember."""
 
     observations: Tree
     """Consecutive ones [S, B, ...] from each of B windows."""
-    rows: Tensor
+    rows: Tensor | None
     """Which of those S * B, counted along time first, the samples are; None for all."""
     burn_in: Tree = None
     """The observations [P, B, ...] before the windows, which only set up the state."""
-    started: Tensor = None
+    started: Tensor | None = None
     """[P, B]: false where those lie before the episode's start."""
-    recalls: Tensor = None
+    recalls: Tensor | None = None
     """[S, B]: true where a step starts from its `recorded` state."""
     recorded: States | None = None
     """The states [S, B, ...] that were acted from."""
@@ -36,7 +39,7 @@ def in_order(network: Callable[[Tree], Tree], observation: Tree) -> Tree:
     if not isinstance(observation, Windows):
         return network(observation)
     states: States = {}
-    if observation.burn_in is not None:
+    if observation.started is not None:
         timeline = Timeline(observation.started.shape[0], observation.started)
         with without_gradients():
             _, states = with_episode_state(
@@ -52,8 +55,10 @@ def in_order(network: Callable[[Tree], Tree], observation: Tree) -> Tree:
     return tree.map_leaves(lambda x: ops.take(x, observation.rows), outputs)
 
 
-def _each_step(function: Callable[[Tree], Tree], observation: Tree) -> Tree:
-    """Apply a function that does not remember, and keep the form."""
+def _each_step(function: Callable[[Tree], Tree] | None, observation: Tree) -> Tree:
+    """Apply a function that does not remember, if there is one, and keep the form."""
+    if function is None:
+        return observation
     if not isinstance(observation, Windows):
         return function(observation)
 
@@ -75,8 +80,53 @@ class Outcome(NamedTuple):
     discount: Tensor
     """The factor [B] on the value of `observation`; zero if the episode terminated."""
     observation: Tree
-    mask: Tensor = None
-    """The legal actions [B, K, A] at `observation`, or None if all are."""
+    mask: Tensor | None = None
+    """The legal actions [B, K, A] at `observation`."""
+
+
+class Batch(NamedTuple):
+    """Samples from a replay memory, for one update."""
+
+    observation: Tree
+    """A row for each sample, or `Windows`."""
+    action: Tensor
+    """As `Branches` encodes them: for discrete actions, indices [B, K]."""
+    outcome: Outcome
+    """Over n steps."""
+    weight: Tensor | None = None
+    """Importance weights [B], if the memory gives any."""
+    share: Tensor | None = None
+    """For windows [B], with a mean of 1: zero for padding, and more in a short window."""
+    mask: Tensor | None = None
+    """The legal actions [B, K, A] at `observation`."""
+    first_outcome: Outcome | None = None
+    """With demonstrations and n above 1, the outcome over one step."""
+    demonstrated: Tensor | None = None
+    """With demonstrations, 1 for each of those and 0 for the agent's own steps [B]."""
+    margin: Tensor | None = None
+    """With demonstrations, the margin [B] of each of those."""
+
+    def mean(self, values: Tensor) -> Tensor:
+        """The mean of values [B] or [B, K] over the real samples."""
+        return ops.mean(_scaled(values, self.share))
+
+    def weighted_mean(self, losses: Tensor) -> Tensor:
+        """The same with importance weights."""
+        return self.mean(_scaled(losses, self.weight))
+
+    def prepared(self, preprocess: Callable[[Tree], Tree] | None, legal: Legal) -> "Batch":
+        """The batch as a loss gets it: with its observations preprocessed, and its masks."""
+
+        def ready(outcome: Outcome) -> Outcome:
+            observation = _each_step(preprocess, outcome.observation)
+            return Outcome(outcome.reward, outcome.discount, observation, legal(outcome.mask))
+
+        return self._replace(
+            observation=_each_step(preprocess, self.observation),
+            outcome=ready(self.outcome),
+            mask=legal(self.mask),
+            first_outcome=self.first_outcome and ready(self.first_outcome),
+        )
 
 
 class Assessment(NamedTuple):
@@ -88,51 +138,29 @@ class Assessment(NamedTuple):
     value_target: Tensor
 
 
-class Batch(NamedTuple):
-    """Samples for one update. What an agent does not use is None."""
+class RolloutBatch(NamedTuple):
+    """Steps of a rollout, for one update."""
 
     observation: Tree
-    """A row for each sample, or `Windows`."""
+    """A row for each step, or `Windows`."""
     action: Tensor
-    """As `Branches` encodes them: for discrete actions, indices [B, K]."""
-    outcome: Outcome
-    """Over n steps. A rollout has an `assessment` in its place."""
-    weight: Tensor = None
-    """Importance weights [B]."""
-    share: Tensor = None
-    """[B], with a mean of 1: zero for the padding of a window, and more in a short window."""
-    mask: Tensor = None
-    """The legal actions [B, K, A] at `observation`."""
-    first_outcome: Outcome | None = None
-    """Over one step."""
-    demonstrated: Tensor = None
-    """1 for a demonstration and 0 for the agent's own step [B]."""
-    margin: Tensor = None
-    """The margin [B] of a demonstration."""
-    assessment: Assessment | None = None
+    assessment: Assessment
+    share: Tensor | None = None
+    """If the batch is padded [B]: zero for the padding, with a mean of 1."""
+    mask: Tensor | None = None
+    """The legal actions [B, K, A]."""
 
     def mean(self, values: Tensor) -> Tensor:
-        """The mean of values [B] or [B, K] over the real samples."""
+        """The mean of values [B] or [B, K] over the real steps."""
         return ops.mean(_scaled(values, self.share))
 
-    def weighted_mean(self, losses: Tensor) -> Tensor:
-        """The same with importance weights."""
-        return self.mean(_scaled(losses, self.weight))
-
-    def map_observations(self, function: Callable[[Tree], Tree]) -> "Batch":
-        """The batch with a function applied to each observation in it."""
-
-        def mapped(outcome: Outcome) -> Outcome:
-            return outcome._replace(observation=_each_step(function, outcome.observation))
-
-        return self._replace(
-            observation=_each_step(function, self.observation),
-            outcome=self.outcome and mapped(self.outcome),
-            first_outcome=self.first_outcome and mapped(self.first_outcome),
-        )
+    def prepared(self, preprocess: Callable[[Tree], Tree] | None, legal: Legal) -> "RolloutBatch":
+        """The batch as a loss gets it: with its observations preprocessed, and its mask."""
+        observation = _each_step(preprocess, self.observation)
+        return self._replace(observation=observation, mask=legal(self.mask))
 
 
-def _scaled(values: Tensor, factors: Tensor) -> Tensor:
+def _scaled(values: Tensor, factors: Tensor | None) -> Tensor:
     if factors is None:
         return values
     return values * (factors if values.ndim == 1 else factors[:, None])

@@ -1,30 +1,28 @@
 """QTRAN (Son et al. 2019)."""
 
-from typing import ClassVar, Literal
+from typing import Literal
 
 from pydantic import NonNegativeFloat
 
 from graphrl import ops
-from graphrl.agents.team import Team, TeamNetworks
+from graphrl.algorithms.team import TeamNetworks, TeamQLearning
 from graphrl.components.actions import greedy
+from graphrl.components.batches import Batch
 from graphrl.components.fields import Size
 from graphrl.components.losses import bellman
-from graphrl.components.memories.records import Batch
-from graphrl.components.teams.networks import Situation
+from graphrl.components.teams.networks import AgentValues
 from graphrl.components.teams.transformation import (
     CounterfactualValues,
     JointValue,
     mean_over_agents,
 )
 from graphrl.components.values.base import Metrics
-from graphrl.graph import Component, building, graph_fn, without_gradients
+from graphrl.graph import Component, graph_fn, without_gradients
 from graphrl.ops import Tensor
 
 
-class QTRAN(Team):
+class QTRAN(TeamQLearning):
     """The agents' summed values are fitted to a free joint value (Son et al. 2019)."""
-
-    reads_current_mask: ClassVar[bool] = True
 
     variant: Literal["base", "alt"] = "base"
     """"alt" has a counterfactual value for each agent, and a stricter loss on other actions."""
@@ -40,26 +38,24 @@ class QTRAN(Team):
             units=self.joint_units
         )
 
-    def joint_value(self, networks: TeamNetworks, situation: Situation, action: Tensor) -> Tensor:
+    def joint_value(self, networks: TeamNetworks, agents: AgentValues, action: Tensor) -> Tensor:
         joint = networks.joint
-        return mean_over_agents(*joint.estimates(joint(situation, action), action, situation.alive))
+        return mean_over_agents(*joint.estimates(joint(agents, action), action, agents.alive))
 
-    def sample_losses(self, batch: Batch, now: Situation) -> dict[str, Tensor]:
+    def sample_losses(self, batch: Batch, now: AgentValues) -> dict[str, Tensor]:
         """The three losses and the joint value, each [B]."""
         joint = self.online.joint
         output, best = joint(now, batch.action), greedy(now.q, batch.mask)
         with without_gradients():
             output_at_best = joint(now._replace(hidden=ops.stop_gradient(now.hidden)), best)
         following, next_action = self.look_ahead(batch.outcome)
-        future, present = joint.estimates(
-            self.target.joint(following, next_action), next_action, following.alive
-        )
+        with without_gradients():
+            ahead = self.target.joint(following, next_action)
+        future, present = joint.estimates(ahead, next_action, following.alive)
         # An agent that has left takes the mean of those still there.
         future = ops.where(present > 0, future, mean_over_agents(future, present)[:, None])
         values, counted = joint.estimates(output, batch.action, now.alive)
         errors = bellman(batch.outcome.reward, batch.outcome.discount, future) - values
-        if building():  # A target has a copy of every variable, also of those it has no use for.
-            self.target.joint.state_value(now.state)
         v = joint.state_value(now.state)[:, 0]
         return {
             "td_loss": mean_over_agents(errors * errors, counted),

@@ -2,22 +2,22 @@
 
 import itertools
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
 
 from graphrl import ops
-from graphrl.agents.off_policy import OffPolicy
+from graphrl.algorithms.base import LossResult
+from graphrl.algorithms.off_policy import OffPolicy
 from graphrl.components import Adam, Categorical, Constant, Dense, Layer, Optimizer, SquashedNormal
+from graphrl.components.batches import Batch, Outcome
 from graphrl.components.fields import Fraction, PositiveFraction, Size
 from graphrl.components.layers.defaults import default_network
 from graphrl.components.losses import bellman
-from graphrl.components.memories.records import Batch, Outcome
-from graphrl.components.optimizers import minimize
-from graphrl.components.policies.critics import Critics, Move
+from graphrl.components.optimizers import Parts
+from graphrl.components.policies.critics import CriticAction, Critics
 from graphrl.components.policies.networks import Policy
 from graphrl.components.policies.product import joined, total
-from graphrl.components.values.base import Metrics
 from graphrl.graph import Component, Variable, graph_fn, without_gradients
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
@@ -42,11 +42,9 @@ class Temperature(Component, type=None):
 class SAC(OffPolicy):
     """Soft actor-critic, with twin critics and a learned temperature (Haarnoja et al. 2018)."""
 
-    reads_current_mask: ClassVar[bool] = True
-
     distribution: SquashedNormal = SquashedNormal()
     """For Box actions."""
-    critic_network: list[Dense] | None = None
+    critic_network: list[Layer] | None = None
     """Each critic's layers after the action joins. By default the last dense ones of `network`."""
     optimizer: Optimizer = Adam(learning_rate=Constant(value=3e-4))
     """Trains the policy; copies of it train the critics and the temperature."""
@@ -66,7 +64,7 @@ class SAC(OffPolicy):
     """Steps of uniformly random actions before the first update."""
     update_every_steps: PositiveInt = 1
     """Steps between rounds of updates."""
-    target_sync_updates: PositiveInt = 1
+    target_sync_updates: PositiveInt | None = 1
     """Updates between moves of the target critics."""
     target_sync_rate: PositiveFraction = 0.005
     """How far the target critics move: 1 is a copy, less is a Polyak average."""
@@ -74,49 +72,54 @@ class SAC(OffPolicy):
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         layers = default_network(space, _HIDDEN) if self.network is None else self.network
         self.policy = Policy.of(layers, branches, self.distribution)
-        self.log_temperature = Temperature(initial=self.temperature)
+        self.refuse_episode_state("critic_network")
+        temperature = Temperature(initial=self.temperature)
+        self.log_temperature = temperature if self.learn_temperature else temperature.frozen()
         self.critic_optimizer = (self.critic_optimizer or self.optimizer).clone()
         self.temperature_optimizer = self.optimizer.clone()
-        last: list[Any] = list(itertools.takewhile(lambda x: type(x) is Dense, reversed(layers)))[
-            ::-1
-        ]
-        shared: list[Layer] = layers[: len(layers) - len(last)]
+        last = [*itertools.takewhile(lambda x: type(x) is Dense, reversed(layers))][::-1]
+        shared = layers[: len(layers) - len(last)]
         hidden = (last or [_HIDDEN] * 2) if self.critic_network is None else self.critic_network
         return Critics.of(shared, hidden, branches)
 
     def choose(self, observation: Tree, mask: Tensor | None) -> Tensor:
         return self.policy.act(observation, mask)
 
-    def bystander(self) -> Component:
+    def critic_encoder(self) -> Layer:
         return self.online.encoder
 
-    def soft_move(self, observation: Tree, mask: Tensor | None) -> tuple[Move, Tensor, Tensor]:
-        """A move with amounts drawn and choices left open, its entropy and the target [B]."""
-        amounts, chances, entropies, targets = [], [], [], []
+    def soft_action(
+        self, observation: Tree, mask: Tensor | None
+    ) -> tuple[CriticAction, Tensor, Tensor]:
+        """An action whose Box parts are drawn and whose choices stay open.
+
+        With it come its entropy and the target entropy [B].
+        """
+        continuous, choices, entropies, targets = [], [], [], []
         parts: list[Any] = self.policy.distribution.parts
         for part, parameters in zip(parts, self.policy(observation, mask), strict=True):
             if isinstance(part, Categorical):
                 probabilities = ops.exp(ops.log_softmax(parameters))
-                chances.append(ops.reshape(probabilities, (parameters.shape[0], -1)))
+                choices.append(ops.reshape(probabilities, (parameters.shape[0], -1)))
                 entropies.append(part.entropy(parameters))
                 targets.append(self.entropy_share * part.largest_entropy(parameters))
             else:
-                amount, log_prob = part.sample_with_log_prob(parameters)
-                amounts.append(amount)
+                draw, log_prob = part.sample_with_log_prob(parameters)
+                continuous.append(draw)
                 entropies.append(-log_prob)
-                targets.append(self.entropy_per_amount * amount.shape[1])
-        return Move(joined(amounts), joined(chances)), total(entropies), total(targets)
+                targets.append(self.entropy_per_amount * draw.shape[1])
+        return CriticAction(joined(continuous), joined(choices)), total(entropies), total(targets)
 
     def td_target(self, outcome: Outcome, temperature: Tensor) -> Tensor:
         """The soft target [B] for both critics."""
         with without_gradients():
-            move, entropy, _ = self.soft_move(outcome.observation, outcome.mask)
-            values = self.target(self.target.features(outcome.observation), move)
+            action, entropy, _ = self.soft_action(outcome.observation, outcome.mask)
+            values = self.target(self.target.features(outcome.observation), action)
         following = ops.minimum(values[0], values[1]) + temperature * entropy
         return bellman(outcome.reward, outcome.discount, following)
 
     @graph_fn
-    def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:
+    def loss(self, batch: Batch) -> LossResult:
         critics, log_temperature = self.online, self.log_temperature()
         temperature = ops.exp(ops.stop_gradient(log_temperature))
         features = critics.features(batch.observation)
@@ -124,9 +127,9 @@ class SAC(OffPolicy):
         errors = ops.transpose(self.td_target(batch.outcome, temperature) - values, (1, 0))
         critic_loss = batch.weighted_mean(errors * errors)
 
-        move, entropy, target_entropy = self.soft_move(batch.observation, batch.mask)
+        action, entropy, target_entropy = self.soft_action(batch.observation, batch.mask)
         with without_gradients():  # The gradient passes through the critics, to the policy alone.
-            promised = critics(ops.stop_gradient(features), move)
+            promised = critics(ops.stop_gradient(features), action)
         policy_loss = -batch.mean(ops.minimum(promised[0], promised[1]) + temperature * entropy)
         surplus = batch.mean(ops.stop_gradient(entropy) - target_entropy)
 
@@ -139,11 +142,12 @@ class SAC(OffPolicy):
         metrics |= {"mean_q": batch.mean(values[0]), "td_errors": errors}
         return metrics["loss"] + log_temperature * surplus, (metrics, errors / 2)
 
-    def optimize(self, batch: Batch) -> tuple[Metrics, Tensor]:
-        parts: dict[Any, Component] = {
+    def trained_parts(self) -> dict[Optimizer, Parts]:
+        assert self.critic_optimizer is not None
+        parts: dict[Optimizer, Parts] = {
             self.optimizer: self.policy,
             self.critic_optimizer: self.online,
         }
         if self.learn_temperature:
             parts[self.temperature_optimizer] = self.log_temperature
-        return minimize(lambda: self.loss(batch), parts)[1]
+        return parts

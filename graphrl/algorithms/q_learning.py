@@ -1,8 +1,7 @@
 """What the algorithms share that choose discrete actions by their values."""
 
-from typing import Any
-
-from graphrl.agents.off_policy import OffPolicy
+from graphrl.algorithms.base import Algorithm
+from graphrl.algorithms.off_policy import OffPolicy
 from graphrl.components import Constant, EpsilonGreedy, Exploration, Layer, NoisyDense
 from graphrl.components.actions import greedy
 from graphrl.components.values.heads import ActionHead
@@ -10,6 +9,13 @@ from graphrl.errors import BuildError
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
 from graphrl.tree import Tree
+
+
+def check_discrete(algorithm: Algorithm, branches: Branches) -> None:
+    """Refuse an action space in which there is no best action to look up."""
+    if not branches.is_discrete:
+        problem = f"{algorithm.type_name} needs discrete actions, but the space is {branches.space}"
+        raise BuildError(f"{problem}; use ppo or sac")
 
 
 class QLearning(OffPolicy, type=None):
@@ -24,7 +30,7 @@ class QLearning(OffPolicy, type=None):
     exploration: Exploration = EpsilonGreedy()
     """How actions are varied while collecting. With noisy layers, the default epsilon is 0."""
 
-    def model_post_init(self, context: Any) -> None:
+    def model_post_init(self, context: object) -> None:
         if "exploration" not in self.model_fields_set and self.noise() is not None:
             self.exploration = EpsilonGreedy(epsilon=Constant(value=0))
 
@@ -37,14 +43,12 @@ class QLearning(OffPolicy, type=None):
         """A head with a value for each action of branches of these sizes."""
         return ActionHead(sizes=sizes, hidden=self.head, dueling=self.dueling, noise=self.noise())
 
-    def questions(self) -> dict[str, tuple[AnySpace, ...]]:
+    def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
         return {"q_values": (), "return_distribution": ()}
 
     def compose(self, space: AnySpace, branches: Branches) -> None:
         self.refuse_episode_state("head")
-        if not branches.is_discrete:
-            problem = f"{self.type_name} needs discrete actions, but the space is {branches.space}"
-            raise BuildError(f"{problem}; use ppo or sac")
+        check_discrete(self, branches)
         super().compose(space, branches)
 
     def q_values(self, observation: Tree) -> Tensor:

@@ -3,20 +3,18 @@
 from typing import Any, ClassVar, Literal
 
 from graphrl import ops
-from graphrl.agents.q_learning import QLearning
-from graphrl.components import Layer, Sequential
+from graphrl.algorithms.q_learning import QLearning
 from graphrl.components.actions import greedy
+from graphrl.components.batches import Batch, Outcome
 from graphrl.components.fields import Size
 from graphrl.components.layers.defaults import default_network
 from graphrl.components.losses import bellman
-from graphrl.components.memories.records import Batch, Outcome
 from graphrl.components.teams.mixers import MonotonicMixer, SumMixer
 from graphrl.components.teams.networks import (
     AgentNetworks,
-    EachAgent,
+    AgentValues,
     SeparateNetworks,
     SharedNetwork,
-    Situation,
 )
 from graphrl.components.values.base import Metrics
 from graphrl.graph import Component, graph_fn, without_gradients
@@ -32,7 +30,7 @@ class TeamNetworks(Component, type=None):
     joint: Any
 
 
-class Team(QLearning, type=None):
+class TeamQLearning(QLearning, type=None):
     """Agents that act on their own observations, and are trained together on one reward."""
 
     for_teams: ClassVar[bool] = True
@@ -44,14 +42,9 @@ class Team(QLearning, type=None):
         """The part that values joint actions."""
         raise NotImplementedError
 
-    def joint_value(self, networks: TeamNetworks, situation: Situation, action: Tensor) -> Tensor:
+    def joint_value(self, networks: TeamNetworks, agents: AgentValues, action: Tensor) -> Tensor:
         """The team's value [B] of joint actions [B, n], by the online or the target networks."""
         raise NotImplementedError
-
-    def observation_steps(self) -> list[Layer]:
-        return (
-            [EachAgent(steps=Sequential(layers=self.preprocessors))] if self.preprocessors else []
-        )
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         self.sizes = branches.sizes.tolist()
@@ -69,13 +62,13 @@ class Team(QLearning, type=None):
     def joint_q_values(self, observation: Tree, actions: Tensor) -> Tensor:
         """The team's values [J] of joint actions [J, n], at the first of the observations."""
         first = ops.zeros(actions.shape[:1], "int64")
-        situation = Situation(*(ops.take(x, first) for x in self.online.agents(observation)))
-        return self.joint_value(self.online, situation, actions)
+        agents = AgentValues(*(ops.take(x, first) for x in self.online.agents(observation)))
+        return self.joint_value(self.online, agents, actions)
 
-    def questions(self) -> dict[str, tuple[AnySpace, ...]]:
-        return super().questions() | {"joint_q_values": (MultiDiscrete(self.sizes),)}
+    def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
+        return super().value_functions() | {"joint_q_values": (MultiDiscrete(self.sizes),)}
 
-    def look_ahead(self, outcome: Outcome) -> tuple[Situation, Tensor]:
+    def look_ahead(self, outcome: Outcome) -> tuple[AgentValues, Tensor]:
         """The target agents' view of the next state, and the joint action to value there."""
         with without_gradients():
             following = self.target.agents(outcome.observation)
@@ -84,18 +77,19 @@ class Team(QLearning, type=None):
 
     def td_target(self, outcome: Outcome) -> Tensor:
         """The target [B] for the team's value."""
-        following = self.joint_value(self.target, *self.look_ahead(outcome))
+        with without_gradients():
+            following = self.joint_value(self.target, *self.look_ahead(outcome))
         return bellman(outcome.reward, outcome.discount, following)
 
 
-class VDN(Team):
+class VDN(TeamQLearning):
     """The team's value is the sum of its agents' values (Sunehag et al. 2018)."""
 
     def joint_part(self) -> Component:
         return SumMixer()
 
-    def joint_value(self, networks: TeamNetworks, situation: Situation, action: Tensor) -> Tensor:
-        return networks.joint(ops.pick(situation.q, action), situation.state)
+    def joint_value(self, networks: TeamNetworks, agents: AgentValues, action: Tensor) -> Tensor:
+        return networks.joint(ops.pick(agents.q, action), agents.state)
 
     @graph_fn
     def loss(self, batch: Batch) -> tuple[Tensor, tuple[Metrics, Tensor]]:

@@ -1,21 +1,21 @@
 """HAD3QN (Zhong et al. 2024)."""
 
 import math
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 from pydantic import PositiveInt
 
 from graphrl import ops
-from graphrl.agents.team import Team, TeamNetworks
+from graphrl.algorithms.team import TeamNetworks, TeamQLearning
 from graphrl.components import Adam, Dense, Layer, Optimizer
 from graphrl.components.actions import greedy
+from graphrl.components.batches import Batch, in_order
 from graphrl.components.fields import PositiveFraction
 from graphrl.components.layers.containers import Features
-from graphrl.components.memories.records import Batch, in_order
 from graphrl.components.optimizers import minimize
 from graphrl.components.teams.joint_critic import JointCritic, joint_index, sequential_targets
-from graphrl.components.teams.networks import Situation
+from graphrl.components.teams.networks import AgentValues
 from graphrl.components.values.base import Metrics
 from graphrl.errors import BuildError
 from graphrl.graph import Component
@@ -23,10 +23,8 @@ from graphrl.ops import Tensor
 from graphrl.spaces.team_codec import MAX_JOINT_ACTIONS
 
 
-class HAD3QN(Team, type="had3qn"):
+class HAD3QN(TeamQLearning, type="had3qn"):
     """Agents learn in turn from a central critic of all joint actions (Zhong et al. 2024)."""
-
-    reads_current_mask: ClassVar[bool] = True
 
     share_parameters: bool = False
     """One network and one step for all agents. Else each has its own network and optimizer."""
@@ -34,7 +32,7 @@ class HAD3QN(Team, type="had3qn"):
     """The online agents choose the next action, in place of the target agents."""
     dueling: bool = True
     """Separate streams for the state's value and the advantages, in the agents and the critic."""
-    target_sync_updates: PositiveInt = 1
+    target_sync_updates: PositiveInt | None = 1
     """Updates between moves of the target networks."""
     target_sync_rate: PositiveFraction = 0.005
     """How far the target networks move: 1 is a copy, less is a Polyak average."""
@@ -62,8 +60,8 @@ class HAD3QN(Team, type="had3qn"):
             network=Features(layers=self.critic_network), head=self.output_layers([count])
         ).clone()
 
-    def joint_value(self, networks: TeamNetworks, situation: Situation, action: Tensor) -> Tensor:
-        return ops.pick(networks.joint(situation.state), joint_index(action, self.sizes))
+    def joint_value(self, networks: TeamNetworks, agents: AgentValues, action: Tensor) -> Tensor:
+        return ops.pick(networks.joint(agents.state), joint_index(action, self.sizes))
 
     def order(self) -> Tensor:
         """The agents' turns [n] in this update."""
@@ -89,12 +87,9 @@ class HAD3QN(Team, type="had3qn"):
         action = batch.action
         if self.mode == "greedy":
             action = greedy(self.q_values(batch.observation), batch.mask)
-        legal = (
-            batch.mask
-            if batch.mask is not None
-            else ops.zeros((*action.shape, max(self.sizes))) + 1
+        targets = sequential_targets(
+            critic(state), action, batch.mask, alive, self.order(), self.sizes
         )
-        targets = sequential_targets(critic(state), action, legal, alive, self.order(), self.sizes)
 
         # No target depends on an agent's step, so all the steps can come from one backward pass.
         def agent_loss() -> tuple[Tensor, tuple[Tensor, Tensor]]:
@@ -104,7 +99,8 @@ class HAD3QN(Team, type="had3qn"):
             return loss if self.share_parameters else loss * len(self.sizes), (loss, q)
 
         members = [agents] if self.share_parameters else agents.members
-        _, (loss, q) = minimize(agent_loss, dict(zip(self.optimizers, members, strict=False)))
+        parts = dict(zip(self.optimizers, members, strict=False))
+        _, (loss, q) = minimize(agent_loss, parts)
         metrics = {
             "loss": loss + critic_value,
             "agent_loss": loss,

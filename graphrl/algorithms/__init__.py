@@ -1,0 +1,37 @@
+"""Algorithms: compositions of components, with the graph functions act, observe and update."""
+
+from graphrl.algorithms.a2c import A2C, IMPALA
+from graphrl.algorithms.base import Algorithm
+from graphrl.algorithms.dqn import DQN
+from graphrl.algorithms.execution import Execution
+from graphrl.algorithms.had3qn import HAD3QN
+from graphrl.algorithms.off_policy import OffPolicy
+from graphrl.algorithms.on_policy import OnPolicy
+from graphrl.algorithms.ppo import PPO
+from graphrl.algorithms.pqn import PQN
+from graphrl.algorithms.q_learning import QLearning
+from graphrl.algorithms.qtran import QTRAN
+from graphrl.algorithms.rollout import RolloutAlgorithm
+from graphrl.algorithms.run import Run
+from graphrl.algorithms.sac import SAC
+from graphrl.algorithms.team import QMIX, VDN
+
+__all__ = [
+    "A2C",
+    "DQN",
+    "HAD3QN",
+    "IMPALA",
+    "PPO",
+    "PQN",
+    "QMIX",
+    "QTRAN",
+    "SAC",
+    "VDN",
+    "Algorithm",
+    "Execution",
+    "OffPolicy",
+    "OnPolicy",
+    "QLearning",
+    "RolloutAlgorithm",
+    "Run",
+]

@@ -1,0 +1,311 @@
+"""The root component of an agent: what all algorithms share."""
+
+import functools
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from graphrl import ops, tree
+from graphrl.algorithms.execution import Execution
+from graphrl.algorithms.run import Run
+from graphrl.components import Adam, DQfD, Exploration, Layer, Memory, Optimizer, Sequential
+from graphrl.components.batches import Batch, RolloutBatch
+from graphrl.components.explorations import WarmUp
+from graphrl.components.fields import Fraction
+from graphrl.components.layers.containers import keeps_episode_state, split_at_memory
+from graphrl.components.memories.buffer import Links
+from graphrl.components.memories.transitions import Transition
+from graphrl.components.optimizers import Parts, minimize
+from graphrl.components.teams.networks import EachAgent
+from graphrl.components.values.base import Metrics
+from graphrl.errors import SpecError
+from graphrl.graph import Borrowed, Builder, Component, Mode, Pack, graph_fn, in_mode, mode
+from graphrl.graph.episodes import States, with_episode_state
+from graphrl.ops import Tensor
+from graphrl.spaces import AnySpace, Branches
+from graphrl.spaces.codec import Observed
+from graphrl.tree import Tree
+
+AnyBatch = Batch | RolloutBatch
+LossResult = tuple[Tensor, tuple[Metrics, "Tensor | None"]]
+"""What to minimise; then named values, and any errors [B, any] whose sizes sum to a priority."""
+
+
+class Episodes(NamedTuple):
+    """Where the episodes of B environments stand. A team's states have a row for each agent."""
+
+    observation: Tree
+    """The latest, as it is stored."""
+    mask: Tensor | None
+    preprocessor_state: States
+    network_state: States
+    links: Links
+
+
+class Decision(NamedTuple):
+    """Encoded actions, and the state that the network is in after choosing them."""
+
+    action: Tensor
+    network_state: States
+
+
+class Algorithm(Component, type=None):
+    """Acts, observes what follows, and updates.
+
+    A new algorithm subclasses `OffPolicy` or `OnPolicy`, and defines `assemble`, `choose` and
+    `loss`, or those of them that differ. What it assembles becomes `self.online`.
+    """
+
+    for_teams: ClassVar[bool] = False
+
+    discount: Fraction = 0.99
+    """The factor on each later step's reward."""
+    preprocessors: list[Layer] = []
+    """Applied to each observation, in order."""
+    reward_preprocessors: list[Layer] = []
+    """Applied to the rewards that are learned from. Reported returns stay the environment's."""
+    network: list[Layer] | None = None
+    """The hidden layers; by default chosen for the observations. The output layer is added."""
+    optimizer: Optimizer = Adam(max_grad_norm=10)
+    """Trains the online network. A copy of it trains any other weights that the loss uses."""
+    act_on: Literal["auto", "host", "backend"] = "auto"
+    """Where actions are computed. "auto" takes NumPy on the host unless the network is large."""
+    memory_on: Literal["auto", "host", "backend"] = "auto"
+    """Where steps are kept. "auto" takes the backend if all acting is there, and they are small."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the backend computes. "auto" takes a GPU for a large network, if there is one."""
+    execution: Execution = Execution()
+    """Samplers on Ray, and data-parallel updates."""
+    run: Run = Run()
+    """The environment, length and seed of a run."""
+
+    # What an algorithm defines.
+
+    def assemble(self, space: AnySpace, branches: Branches) -> Component:
+        """Return what `optimizer` trains, for preprocessed observations from `space`."""
+        raise NotImplementedError
+
+    def choose(self, observation: Tree, mask: Tensor | None) -> Tensor:
+        """Encoded actions for preprocessed observations. `graph.mode()` tells their purpose."""
+        raise NotImplementedError
+
+    def loss(self, batch: Tree) -> LossResult:
+        """What to minimise; then named values, and any errors [B, any] that sum to a priority."""
+        raise NotImplementedError
+
+    def modify_reward(
+        self, reward: Tensor, observation: Tree, action: Tensor, next_observation: Tree
+    ) -> Tensor:
+        """The reward [B] to learn from, for a step that has just been taken."""
+        return reward
+
+    def trained_parts(self) -> dict[Optimizer, Parts]:
+        """Each optimizer, with the components that it trains."""
+        return {self.optimizer: self.online}
+
+    def optimize(self, batch: Tree) -> tuple[Metrics, Tensor | None]:
+        """Step the optimizers, and return the named values and the errors."""
+        parts = self.trained_parts() | {self.other_optimizer: None}
+        return minimize(lambda: self.loss(batch), parts)[1]
+
+    def after_update(self) -> None:
+        """What follows the optimizers' steps."""
+
+    def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
+        """The methods that users can call on an observation, with their further arguments."""
+        return {}
+
+    def critic_encoder(self) -> Layer | None:
+        """Layers that acting does not need, but runs if they have statistics or a state to keep."""
+        return None
+
+    # What a kind of algorithm defines: how steps are kept, and how they are learned from.
+
+    def first_links(self, count: int) -> Links:
+        """What so many new episodes carry along for the memory."""
+        raise NotImplementedError
+
+    def store(self, step: Transition, episodes: Episodes) -> Links:
+        """Keep a step of each episode, and return what they carry on."""
+        raise NotImplementedError
+
+    def update(self, amount: int, replicas: int = 1) -> Tensor:
+        """Learn from the memory, and return the metrics of the last update, in one vector."""
+        raise NotImplementedError
+
+    def updates_in(self, amount: int) -> int:
+        """How many steps of the optimizer `update` makes."""
+        return amount
+
+    def example_batch(self) -> AnyBatch:
+        """While building, a batch from the memory."""
+        raise NotImplementedError
+
+    def build_update(self, builder: Builder) -> None:
+        """Add the entry point "update", and any that its stages need."""
+        raise NotImplementedError
+
+    # The parts.
+
+    def compose_preprocessors(self, branches: Branches) -> None:
+        """Split the preprocessors into those before the memory and those after it."""
+        self.refuse_episode_state("reward_preprocessors")
+        layers = self.preprocessors
+        if self.for_teams and layers:
+            layers = [EachAgent(steps=Sequential(layers=layers))]
+        early, late = split_at_memory(layers)
+        self.before_memory, self.after_memory = Sequential(layers=early), Sequential(layers=late)
+        self.reward_steps = Sequential(layers=self.reward_preprocessors)
+        self.branches = branches
+        self.state_shapes: dict[Mode, dict[str, tuple[tuple[int, ...], str]]] = {}
+        """The shape and dtype of each of the network's states, for one environment."""
+        self.critic_follows_episodes = False
+        self.is_prioritized = False
+        """Whether the memory is told the errors of each update."""
+        self.metric_names: list[str] = []
+        """Of the vector that an update returns."""
+
+    def compose(self, space: AnySpace, branches: Branches) -> None:
+        """Make the other parts, for preprocessed observations from `space`."""
+        self.online: Tree = self.assemble(space, branches).clone()
+        self.other_optimizer = self.optimizer.clone()
+        self.explorer: Exploration | None = None
+        self.warm_up: WarmUp | None = None
+        self.imitation: DQfD | None = None
+
+    def explore_with(self, exploration: Exploration | None) -> None:
+        """Have an exploration vary the actions while collecting."""
+        self.explorer = exploration
+        if exploration is not None:
+            exploration.is_team = self.for_teams
+            exploration.prepare(self.branches)
+
+    @property
+    def steps_memory(self) -> Memory:
+        """Where the steps are kept."""
+        raise NotImplementedError
+
+    def is_recurrent(self) -> bool:
+        """Whether the network's output depends on earlier steps."""
+        return keeps_episode_state(self.network or [])
+
+    def refuse_episode_state(self, field: str) -> None:
+        """Refuse layers in that field that depend on earlier steps."""
+        if keeps_episode_state(getattr(self, field) or []):
+            raise SpecError('cannot depend on earlier steps, as "network" can', (field,))
+
+    def legal(self, mask: Tensor | None, count: int) -> Tensor | None:
+        """The legal actions of so many rows, spelt out. None only without discrete actions."""
+        if mask is not None or not self.branches.real.size:
+            return mask
+        return ops.constant(_all_legal(self.branches, count))
+
+    # The step.
+
+    @graph_fn
+    def start(self, first: Observed, is_seen: bool = True) -> Episodes:
+        """New episodes, from their first observations.
+
+        Unless `is_seen`, some may never be played, so running statistics leave them out.
+        """
+        count = tree.leaves(first)[0].shape[0]
+        with in_mode(mode() if is_seen else "evaluate"):
+            observation, state = with_episode_state({}, self.before_memory, first.observation)
+        zeros = {
+            path: ops.zeros((count * shape[0], *shape[1:]), dtype)
+            for path, (shape, dtype) in self.state_shapes.get(mode(), {}).items()
+        }
+        links = self.first_links(count) if mode() == "collect" else {}
+        return Episodes(observation, first.mask, state, zeros, links)
+
+    @graph_fn
+    def act(self, episodes: Episodes, may_warm_up: bool = False) -> Decision:
+        """Choose an action in each episode, and explore while collecting."""
+        mask = self.legal(episodes.mask, tree.leaves(episodes.observation)[0].shape[0])
+
+        def decide() -> Tensor:
+            observation = self.after_memory(episodes.observation)
+            action = self.choose(observation, mask)
+            if self.critic_follows_episodes and (encoder := self.critic_encoder()) is not None:
+                encoder(observation)
+            if mode() == "collect" and self.explorer is not None:
+                action = self.explorer(action, mask)
+            return self.warm_up(action, mask) if may_warm_up and self.warm_up else action
+
+        return Decision(*with_episode_state(episodes.network_state, decide))
+
+    @graph_fn
+    def observe(
+        self,
+        episodes: Episodes,
+        decision: Decision,
+        reward: Tensor,
+        terminated: Tensor,
+        following: Observed,
+    ) -> Episodes:
+        """Move the episodes on by what their actions led to, and store that while collecting."""
+        observation, state = with_episode_state(
+            episodes.preprocessor_state, self.before_memory, following.observation
+        )
+        links = episodes.links
+        if mode() == "collect":
+            before, reward = episodes.observation, self.reward_steps(reward)
+            if type(self).modify_reward is not Algorithm.modify_reward:
+                with in_mode("evaluate"):  # Acting adds them to the statistics.
+                    now, then = self.after_memory(before), self.after_memory(observation)
+                reward = self.modify_reward(reward, now, decision.action, then)
+                ops.check_shape(reward, terminated.shape)
+            step = Transition(
+                before,
+                decision.action,
+                reward,
+                terminated,
+                observation,
+                episodes.mask,
+                following.mask,
+            )
+            links = self.store(step, episodes)
+        return Episodes(observation, following.mask, state, decision.network_state, links)
+
+    def prepared(self, batch: AnyBatch) -> Tree:
+        """A batch of stored steps, as `loss` gets it."""
+        count = batch.action.shape[0]
+        preprocess = self.after_memory if self.after_memory.layers else None
+        return batch.prepared(preprocess, lambda mask: self.legal(mask, count))
+
+    @graph_fn
+    def learn(self, batch: AnyBatch) -> tuple[Metrics, Tensor | None]:
+        """One update on a batch of stored steps. Returns the named values and the errors."""
+        values, errors = self.optimize(self.prepared(batch))
+        self.after_update()
+        # A loss is taken before the step, so it cannot show that the step itself went wrong.
+        norms = [ops.norm(pack.value) for pack in self.trained_packs.part]
+        norm = norms[0] if len(norms) == 1 else ops.norm(ops.stack(norms))
+        return values | {"weight_norm": norm}, errors
+
+    @functools.cached_property
+    def trained_packs(self) -> Borrowed[list[Pack]]:
+        """The flat vectors that optimizers step. They are known after the first step."""
+        packs = (variable.pack for variable in self.variables() if variable.trainable)
+        return Borrowed([pack for pack in dict.fromkeys(packs) if pack is not None])
+
+    def learn_briefly(self, batch: AnyBatch) -> tuple[Tensor, Tensor | None]:
+        """`learn`, handing back as little as it can, as each result costs microseconds.
+
+        That is one vector of the scalar values, and the errors if the memory has a use for them.
+        """
+        values, errors = self.learn(batch)
+        metrics = ops.stack([x for x in values.values() if not x.ndim])
+        return metrics, errors if isinstance(batch, Batch) and batch.weight is not None else None
+
+    @graph_fn
+    def learn_from(self, batches: AnyBatch, count: int) -> tuple[Tensor, Tensor | None]:
+        """`learn_briefly` on one batch, or on each of `count` along a leading axis."""
+        if count == 1:
+            return self.learn_briefly(batches)
+        return ops.scan(lambda _, batch: (None, self.learn_briefly(batch)), None, batches)[1]
+
+
+@functools.lru_cache(64)
+def _all_legal(branches: Branches, count: int) -> np.ndarray:
+    return np.tile(branches.real, (count, 1, 1))

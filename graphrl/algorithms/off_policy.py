@@ -1,0 +1,131 @@
+"""What the algorithms share that learn from a replay memory."""
+
+import functools
+from typing import Annotated
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
+from graphrl.algorithms.base import Algorithm, Episodes
+from graphrl.components import Exploration, Memory, Replay, TargetSync
+from graphrl.components.batches import Batch
+from graphrl.components.explorations import WarmUp
+from graphrl.components.fields import PositiveFraction, SequenceSteps, Size
+from graphrl.components.memories.buffer import Links, ReplayBuffer
+from graphrl.components.memories.room import steps_per_call
+from graphrl.components.memories.transitions import Transition
+from graphrl.components.memories.windows import Window
+from graphrl.components.target_sync import copy_variables
+from graphrl.errors import SpecError
+from graphrl.graph import Builder, EntryPoint
+from graphrl.graph.builder import BATCH_SIZE
+from graphrl.ops import Tensor
+from graphrl.spaces import AnySpace, Branches
+from graphrl.tree import Tree
+
+_SEQUENCE_STEPS = 32
+
+
+class OffPolicy(Algorithm, type=None):
+    """Learns from a replay memory. `self.target` is a clone that follows `self.online`."""
+
+    n_step: Annotated[int, Field(gt=0, le=1000)] = 1
+    """How many steps of real rewards a target sums before it bootstraps."""
+    memory: Memory = Replay()
+    """Where steps are kept."""
+    sequence_steps: SequenceSteps | None = None
+    """Learn from windows of this many steps. By default 32 if the network is recurrent."""
+    burn_in_steps: Annotated[int, Field(ge=0, le=10_000)] | None = None
+    """Steps before a window that only set up the recurrent state. By default a quarter of it."""
+    exploration: Exploration | None = None
+    """How actions are varied while collecting."""
+    batch_size: Size = 32
+    """Steps, or windows of steps, for each update."""
+    warmup_steps: NonNegativeInt = 500
+    """Steps of uniformly random actions before the first update."""
+    update_every_steps: PositiveInt = 4
+    """Steps between rounds of updates."""
+    updates_per_round: PositiveInt = 1
+    """Updates in each round."""
+    target_sync_updates: PositiveInt | None = 250
+    """Updates between moves of the target network. With null there is none."""
+    target_sync_rate: PositiveFraction = 1.0
+    """How far the target network moves: 1 is a copy, less is a Polyak average."""
+
+    def window(self) -> Window | None:
+        """The length and burn-in of the windows that are replayed, if any are."""
+        is_recurrent = self.is_recurrent()
+        if not is_recurrent and self.burn_in_steps:
+            raise SpecError("has no effect without a recurrent layer", ("burn_in_steps",))
+        if (length := self.sequence_steps or (_SEQUENCE_STEPS if is_recurrent else None)) is None:
+            return None
+        default = length // 4 if is_recurrent else 0
+        return Window(length, default if self.burn_in_steps is None else self.burn_in_steps)
+
+    def errors(self, batch: Batch) -> Tensor:
+        """The errors that give samples their priority, without a step."""
+        return self.loss(batch)[1][1]
+
+    def compose(self, space: AnySpace, branches: Branches) -> None:
+        super().compose(space, branches)
+        self.explore_with(self.exploration)
+        self.warm_up = WarmUp(steps=self.warmup_steps)
+        self.warm_up.prepare(branches)
+        self.buffer = ReplayBuffer(
+            memory=self.memory,
+            batch_size=self.batch_size,
+            n_step=self.n_step,
+            discount=self.discount,
+            window=self.window(),
+        )
+        self.target: Tree = self.online
+        self.target_sync: TargetSync | None = None
+        if (every := self.target_sync_updates) is not None:
+            self.target = self.online.frozen()
+            self.target_sync = TargetSync(every_updates=every, rate=self.target_sync_rate)
+
+    @property
+    def steps_memory(self) -> Memory:
+        return self.memory
+
+    def after_update(self) -> None:
+        if self.target_sync is not None:
+            self.target_sync(self.online, self.target)
+
+    def reset_target(self) -> None:
+        """Give the target network the online one's values."""
+        if self.target_sync is not None:
+            copy_variables(self.online, self.target)
+
+    def first_links(self, count: int) -> Links:
+        return self.buffer.first_links(count)
+
+    def store(self, step: Transition, episodes: Episodes) -> Links:
+        return self.buffer.insert(step, episodes.links)
+
+    @functools.cached_property
+    def updates_per_call(self) -> int:
+        """How many batches to read from the memory at once."""
+        steps = self.batch_size * sum(self.buffer.window or [1])
+        return max(1, steps_per_call(self.memory) // steps)
+
+    def batch_shape(self, count: int, replicas: int, size: int | None = None) -> tuple[int, ...]:
+        """The leading axes of so many batches. There is none for a single batch or replica."""
+        groups = [length for length in (count, replicas) if length > 1]
+        return *groups, (size or self.batch_size) // replicas
+
+    def update(self, amount: int, replicas: int = 1, size: int | None = None) -> Tensor:
+        """Make `amount` updates. Large observations are read a part at a time."""
+        most = self.updates_per_call
+        for count in [most] * (amount // most) + [amount % most] * (amount % most > 0):
+            batches, drawn = self.buffer.sample(self.batch_shape(count, replicas, size))
+            metrics, errors = self.learn_from(batches, count)
+            if errors is not None:
+                self.buffer.update_priorities(drawn, errors)
+        return metrics if count == 1 else metrics[-1]
+
+    def example_batch(self) -> Batch:
+        return self.buffer.batch_of(self.memory.sample(BATCH_SIZE))[0]
+
+    def build_update(self, builder: Builder) -> None:
+        builder.add("update", EntryPoint(self.update, (1, 1, BATCH_SIZE), "learn"))
+        builder.add("reset_target", EntryPoint(self.reset_target, ()))

@@ -1,0 +1,149 @@
+"""What the algorithms share that learn a stochastic policy and a value function from rollouts."""
+
+import math
+
+from pydantic import NonNegativeFloat
+
+from graphrl import ops
+from graphrl.algorithms.base import LossResult
+from graphrl.algorithms.rollout import Appraisal, RolloutAlgorithm
+from graphrl.components import GAE, Advantages, Constant, Continuous, Dense, Layer, Normal
+from graphrl.components.batches import Assessment, RolloutBatch
+from graphrl.components.layers.containers import Features, keeps_episode_state
+from graphrl.components.layers.defaults import default_network
+from graphrl.components.memories.rollouts import Minibatches
+from graphrl.components.memories.transitions import Transition
+from graphrl.components.optimizers import Optimizer, Parts
+from graphrl.components.policies.advantages import Trajectories
+from graphrl.components.policies.networks import ActorCritic, Policy
+from graphrl.components.schedules import NonNegativeSchedule
+from graphrl.components.values.base import Metrics
+from graphrl.errors import SpecError
+from graphrl.graph import Component, graph_fn, with_episode_state
+from graphrl.graph.episodes import States
+from graphrl.ops import Tensor
+from graphrl.spaces import AnySpace, Branches
+from graphrl.tree import Tree, map_leaves
+
+_HIDDEN = Dense(units=64, activation="tanh", initializer="orthogonal", initial_gain=math.sqrt(2))
+
+
+class OnPolicy(RolloutAlgorithm, type=None):
+    """A stochastic policy and a value function. A subclass defines `policy_loss`."""
+
+    distribution: Continuous = Normal()
+    """For Box actions: "normal", "squashed_normal", "beta" or a component."""
+    shared_value: bool = False
+    """The value function uses the policy's hidden layers. Else it has its own copy of them."""
+    value_network: list[Layer] | None = None
+    """The value function's own hidden layers, in place of that copy."""
+    value_optimizer: Optimizer | None = None
+    """Trains the value function's own layers. By default `optimizer` does, with the policy."""
+    advantages: Advantages = GAE()
+    """How advantages and value targets are estimated."""
+    normalize_advantages: bool = False
+    """Give the advantages of each batch zero mean and unit variance."""
+    value_weight: NonNegativeFloat = 0.5
+    """The weight of the value function's squared error."""
+    entropy_bonus: NonNegativeSchedule = Constant(value=0)
+    """The weight of the policy's entropy: a number or a schedule."""
+
+    def policy_loss(
+        self, log_prob: Tensor, batch: RolloutBatch, before: Assessment
+    ) -> tuple[Tensor, Metrics]:
+        """The loss [B] from the actions' log-probabilities, and any metrics."""
+        raise NotImplementedError
+
+    def value_loss(self, value: Tensor, before: Assessment) -> Tensor:
+        """The loss [B] of the value function."""
+        error = value - before.value_target
+        return error * error
+
+    @graph_fn
+    def loss(self, batch: RolloutBatch) -> LossResult:
+        before, distribution = batch.assessment, self.online.policy.distribution
+        parameters, value = self.online(batch.observation, batch.mask)
+        log_prob = distribution.log_prob(parameters, batch.action)
+        policy_losses, metrics = self.policy_loss(log_prob, batch, before)
+        policy_loss, value_loss = (
+            batch.mean(policy_losses),
+            batch.mean(self.value_loss(value, before)),
+        )
+        loss = policy_loss + self.value_weight * value_loss
+        if self.entropy_bonus.is_zero():
+            entropy = batch.mean(distribution.entropy(map_leaves(ops.stop_gradient, parameters)))
+        else:
+            entropy = batch.mean(distribution.entropy(parameters))
+            loss = loss - self.entropy_bonus.now() * entropy
+        terms = {"loss": loss, "policy_loss": policy_loss, "value_loss": value_loss}
+        return loss, (
+            terms | metrics | {"entropy": entropy, "log_probs": log_prob, "values": value},
+            None,
+        )
+
+    def assemble(self, space: AnySpace, branches: Branches) -> Component:
+        if self.shared_value and self.value_network is not None:
+            raise SpecError("has no effect with shared_value", ("value_network",))
+        layers = default_network(space, _HIDDEN) if self.network is None else self.network
+        own = Features(layers=layers if self.value_network is None else self.value_network)
+        policy = Policy.of(layers, branches, self.distribution)
+        return ActorCritic(policy=policy, value_network=None if self.shared_value else own)
+
+    def trained_parts(self) -> dict[Optimizer, Parts]:
+        if self.value_optimizer is None:
+            return {self.optimizer: self.online}
+        critic = [part for part in (self.online.value_network, self.online.value_output) if part]
+        return {self.optimizer: self.online.policy, self.value_optimizer: critic}
+
+    def is_recurrent(self) -> bool:
+        return super().is_recurrent() or keeps_episode_state(self.value_network or [])
+
+    def choose(self, observation: Tree, mask: Tensor | None) -> Tensor:
+        return self.online.policy.act(observation, mask)
+
+    def critic_encoder(self) -> Features | None:
+        return self.online.value_network
+
+    def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
+        return {"state_value": ()}
+
+    def state_value(self, observation: Tree) -> Tensor:
+        """The value function's estimates [B]."""
+        return self.online.value(observation)
+
+    def corrects_for_lag(self) -> bool:
+        return self.advantages.corrects_for_lag
+
+    def appraise(self, step: Transition, states: States) -> Appraisal:
+        (parameters, value), states = with_episode_state(
+            states, self.online, step.observation, step.mask
+        )
+        next_value, _ = with_episode_state(states, self.state_value, step.next_observation)
+        log_prob = self.online.policy.distribution.log_prob(parameters, step.action)
+        return Appraisal(log_prob, value, next_value)
+
+    def targets(self, steps: Trajectories) -> tuple[Tensor, Tensor]:
+        return self.advantages(steps)
+
+    @graph_fn
+    def gather(self, chosen: Minibatches, assessment: Assessment) -> RolloutBatch:
+        batch = super().gather(chosen, assessment)
+        if not self.normalize_advantages:
+            return batch
+        axes = (-1,) if self.execution.replicas == 1 or batch.action.ndim < 3 else (-2, -1)
+        advantage = standardized(batch.assessment.advantage, batch.share, axes)
+        return batch._replace(assessment=batch.assessment._replace(advantage=advantage))
+
+
+def standardized(values: Tensor, share: Tensor | None, axes: tuple[int, ...]) -> Tensor:
+    """Values with zero mean and unit variance along some axes. One alone stays as it is."""
+
+    def mean(x: Tensor) -> Tensor:
+        return ops.mean(x if share is None else x * share, axes, keepdims=True)
+
+    centred = values - mean(values)
+    result = centred / (ops.sqrt(mean(centred * centred)) + 1e-8)
+    size = math.prod(values.shape[axis] for axis in axes)
+    if share is None:
+        return result if size > 1 else values
+    return ops.where(share < 0.75 * size, result, values)

@@ -1,0 +1,83 @@
+"""An entry point as a static TensorFlow graph, compiled by XLA."""
+
+import functools
+import itertools
+import math
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context, execute
+
+from graphrl.execution.staging import Compiled, StaticFunction
+from graphrl.execution.tensorflow.tracing import TensorFlowTrace
+from graphrl.graph import Storage
+from graphrl.ops import Tensor
+from graphrl.tree import Tree
+
+_ALIGNMENT = 64
+_from_dlpack = tf.experimental.dlpack.from_dlpack
+
+
+class XlaCompiled(Compiled):
+    """Storages are `tf.Variable`s, whose buffers XLA changes in place."""
+
+    trace_class = TensorFlowTrace
+    uses_xla = True
+
+    def traced(self, state: list[Tensor], given: list[Tensor], tapes: list[Tensor]) -> list[Tensor]:
+        """What the graph computes."""
+        values = [x.read_value() if isinstance(x, tf.Variable) else x for x in state]
+        results = [tf.convert_to_tensor(x) for x in self.pure(values, given, tapes)]
+        holders, writes, kept = (
+            dict(zip(self.owner.reads, state, strict=True)),
+            self.owner.writes,
+            [],
+        )
+        for variable, value in zip(writes, results, strict=False):
+            if isinstance(variable, Storage):
+                holders[variable].assign(value, read_value=False)
+            else:
+                kept.append(value)
+        return kept + results[len(writes) :]
+
+    def __init__(self, owner: StaticFunction, arguments: Tree) -> None:
+        super().__init__(owner, arguments)
+        function = tf.function(self.traced, jit_compile=self.uses_xla, autograph=False)
+        self.storages = [i for i, v in enumerate(owner.reads) if isinstance(v, Storage)]
+        self.concrete = function.get_concrete_function(
+            [x if i in self.storages else _spec(x) for i, x in enumerate(owner.state())],
+            list(map(_spec, self.arrays)),
+            [tf.TensorSpec([None], tape.dtype if tape else "float32") for tape in owner.tapes],
+        )
+        self.arrays = [self.allocate(array.shape, array.dtype.name) for array in self.arrays]
+        # Calling the concrete function itself would check each argument and set up its options
+        # again, which takes a fifth of a small update's time.
+        atomic, runtime = self.concrete.inference_fn, context.context()
+        options = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
+        outputs = len(atomic.function_type.flat_outputs)
+        self.call = functools.partial(
+            execute.execute, atomic.name.decode(), outputs, attrs=options, ctx=runtime
+        )
+        self.captured = self.concrete.captured_inputs
+        # On a CPU the tensors are the arrays. A GPU would keep its first copy of each.
+        self.given = None if tf.config.list_physical_devices("GPU") else self._tensors()
+
+    def allocate(self, shape: tuple[int, ...], dtype: str) -> np.ndarray:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        memory = np.zeros(size + _ALIGNMENT, np.uint8)
+        start = -memory.ctypes.data % _ALIGNMENT
+        return memory[start : start + size].view(dtype).reshape(shape)
+
+    def _tensors(self) -> list[Tensor]:
+        return [_from_dlpack(array.__dlpack__()) for array in (*self.arrays, *self.tapes)]
+
+    def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
+        for buffer, array in zip(self.arrays, arrays, strict=True):
+            buffer[...] = array
+        for position in self.storages:
+            state[position] = state[position].handle
+        return self.call([*state, *(self.given or self._tensors()), *self.captured]) or []
+
+
+def _spec(value: Tensor) -> tf.TensorSpec:
+    return tf.TensorSpec(value.shape, value.dtype)
