@@ -114,7 +114,9 @@ class _Writer:
         if isinstance(value, dict):
             if all(isinstance(key, str) and not key.startswith("$") for key in value):
                 return {key: self.outline(child) for key, child in value.items()}
-            return {"$pairs": [[key, self.outline(child)] for key, child in value.items()]}
+            return {"$pairs": [list(map(self.outline, pair)) for pair in value.items()]}
+        if isinstance(value, np.generic):
+            return value.item()
         return [self.outline(child) for child in value] if isinstance(value, list) else value
 
 
@@ -198,6 +200,11 @@ def _pieces(places: deque[tuple[_Part, str, int]]) -> Iterator[np.ndarray]:
         yield _Part.array(*places.popleft())
 
 
+def _hashable(key: Any) -> Any:
+    """Release 0.1.0 wrote a key that was a tuple as a list."""
+    return tuple(map(_hashable, key)) if isinstance(key, list) else key
+
+
 def _filled(outline: Any, folder: Path, parts: dict[str, _Part]) -> Tree:
     """The inverse of `_Writer.outline`. `parts` gathers the files that it opens."""
 
@@ -217,7 +224,7 @@ def _filled(outline: Any, folder: Path, parts: dict[str, _Part]) -> Tree:
         case {"$tuple": children}:
             return tuple(map(fill, children))
         case {"$pairs": pairs}:
-            return {key: fill(child) for key, child in pairs}
+            return {_hashable(fill(key)): fill(child) for key, child in pairs}
         case dict():
             return {key: fill(child) for key, child in outline.items()}
     return list(map(fill, outline)) if isinstance(outline, list) else outline

@@ -256,6 +256,8 @@ def test_pong_from_an_id_shows_real_frames_and_a_blank_one_is_refused():
         lambda: Pair(state={"map": np.full((2, 2), 255, np.uint8), "turn": 3, "x": (0.5, [1, 2])}),
         lambda: Pair(names=[("red", 0), ("red", 1)]),
         lambda: Pair(names=np.arange(2)),
+        lambda: Noise(Dict([((0, "a"), floats(2)), (np.int64(1), Discrete(3))]), Discrete(2)),
+        lambda: Noise(Dict({0: Box(0, 255, (6, 6, 3), np.uint8), 1: floats(2)}), Discrete(2)),
         lambda: Noise(Dict({0: floats(2), 1: Discrete(3)}), Dict({0: Discrete(2), 7: Discrete(3)})),
     ],
 )

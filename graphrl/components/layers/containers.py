@@ -118,7 +118,7 @@ class PerKey(Layer):
     def create_variables(self, inputs: AnySpace) -> None:
         if not isinstance(inputs, (Dict, Tuple)):
             raise BuildError("it needs a Dict or Tuple input")
-        keys = list(inputs) if isinstance(inputs, Dict) else [str(i) for i in range(len(inputs))]
+        keys = list(map(str, inputs if isinstance(inputs, Dict) else range(len(inputs))))
         for key in self.streams.keys() - keys:
             raise BuildError(unknown("key", key, keys))
         self.chains = {key: Sequential(layers=layers) for key, layers in self.streams.items()}
@@ -129,7 +129,7 @@ class PerKey(Layer):
             return self.chains[key](value) if key in self.chains else value
 
         if isinstance(inputs, dict):
-            return {key: stream(key, value) for key, value in inputs.items()}
+            return {key: stream(str(key), value) for key, value in inputs.items()}
         return tuple(stream(str(i), value) for i, value in enumerate(inputs))
 
     def keeps_episode_state(self) -> bool:
