@@ -18,8 +18,9 @@ import psutil
 import graphrl
 from benchmarks.time_graphrl import time_one_run
 from benchmarks.workloads import WORKLOADS
+from graphrl.algorithms import OffPolicy
 from graphrl.distributed.sampler import Job, Sampler
-from graphrl.distributed.shard import Shard
+from graphrl.distributed.shard import Settlement, Shard, parts_of_shard
 from graphrl.execution.ray_cluster import connected
 from graphrl.spaces import Dict, Discrete, unbounded
 
@@ -133,22 +134,22 @@ def apex_costs() -> None:
         }
         agent = graphrl.Agent.from_spec(spec | {"warmup_steps": 0})
         job = Job(agent.spec.clone(), agent.codec, "numpy", None, 1, {}, 1, False)
-        weights, shard = (
-            agent.get_weights(),
-            Shard(agent.spec, agent.codec, "numpy", None, np.zeros(0)),
-        )
+        weights, algorithm = agent.get_weights(), agent.algorithm
+        assert isinstance(algorithm, OffPolicy)
+        shard = Shard(*parts_of_shard(algorithm, 2000), 0, None)
         sample = functools.partial(Sampler(job).sample, weights, 0, 0, 256)
-        fragment, count = sample()[1], min(64, agent.learner.updates_per_call)
+        fragment, count = sample()[1], min(64, algorithm.updates_per_call)
         shard.add(0, fragment)
-        (batch, slots, _), added = drawn = shard.draw([], count, 0)
-        settled = [(slots, np.ones(slots.shape), added)]
+        shape = algorithm.batch_shape(count, 1)
+        batch, (slots, _), inserted = drawn = shard.draw([], shape, 0)
+        settled = [Settlement(slots.ravel(), np.ones(slots.size, np.float32), inserted)]
         costs = {
             "sampler, ms a fragment": milliseconds(sample, 1),
             "shard, ms a fragment": milliseconds(functools.partial(shard.add, 0, fragment)),
-            "shard, ms an update": milliseconds(functools.partial(shard.draw, settled, count, 0))
+            "shard, ms an update": milliseconds(functools.partial(shard.draw, settled, shape, 0))
             / count,
             "learner, ms an update": milliseconds(
-                functools.partial(agent.learner.apply, batch, count)
+                functools.partial(agent.learner.learn_from, batch, count)
             )
             / count,
             "fragment, kB": len(pickle.dumps(fragment)) / 1e3,

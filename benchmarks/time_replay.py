@@ -14,30 +14,37 @@ Sample = Callable[[np.ndarray], object]
 
 
 def graphrl(capacity: int) -> tuple[Add, Sample]:
+    """An agent's buffer, with each of its graph functions traced on the host as in an agent."""
     from graphrl.components import Prioritized
-    from graphrl.spaces import Branches, Discrete, unbounded
-    from graphrl.spaces.codec import Observed
+    from graphrl.components.memories.buffer import ReplayBuffer
+    from graphrl.components.memories.transitions import Transition
+    from graphrl.execution.executor import Executor
+    from graphrl.graph import Builder, EntryPoint
+    from graphrl.spaces import unbounded
 
     memory = Prioritized(capacity=capacity, beta=0.4)
-    memory.allocate(unbounded((4,)), Branches(Discrete(2)), linked=False)
-    steps, rng, unlinked = memory.steps, np.random.default_rng(0), np.zeros(0, int)
+    buffer = ReplayBuffer(memory=memory, batch_size=BATCH_SIZE, n_step=1, discount=0.99)
+    seen, shape = unbounded((4,)), (BATCH_SIZE,)
+    step = Transition(seen, unbounded((1,), "int64"), unbounded(()), unbounded((), bool), seen)
+    builder = Builder(buffer, 0)
+    builder.add("insert", EntryPoint(buffer.insert, (step, {})))
+    builder.add("sample", EntryPoint(buffer.sample, (shape,), "learn"))
+    feedback = builder.results[1], np.ones((BATCH_SIZE, 1), np.float32)
+    builder.add("update_priorities", EntryPoint(buffer.update_priorities, feedback, "learn"))
+    executor = Executor(builder.graph)
+    insert, draw, update_priorities = (
+        executor.function(name, on_host=True) for name in ("insert", "sample", "update_priorities")
+    )
 
     def add(
         observation: np.ndarray, action: np.ndarray, reward: np.ndarray, done: np.ndarray
     ) -> None:
-        steps.add(
-            Observed(observation, None), action, reward, done, Observed(observation, None), unlinked
-        )
+        insert(Transition(observation, action, reward, done, observation), {})
 
     def sample(priorities: np.ndarray) -> object:
-        slots, weights = memory.draw((BATCH_SIZE,), 0, rng)
-        batch = (
-            steps.observations(slots),
-            steps.action.take(slots, 0),
-            steps.outcome(slots, 1, 0.99),
-        )
-        memory.update_priorities(slots, priorities)
-        return batch, weights
+        batch, drawn = draw(shape)
+        update_priorities(drawn, priorities[:, None])
+        return batch
 
     return add, sample
 

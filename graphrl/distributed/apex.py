@@ -11,7 +11,7 @@ from graphrl.algorithms import OffPolicy
 from graphrl.components.memories.buffer import priorities
 from graphrl.components.memories.fragments import Held
 from graphrl.distributed.sampling import Sampling
-from graphrl.distributed.shard import Layout, Settlement, Shard
+from graphrl.distributed.shard import Settlement, Shard, parts_of_shard
 from graphrl.errors import SpecError
 from graphrl.execution.ray_cluster import Call, Pool
 from graphrl.tree import map_leaves
@@ -59,9 +59,7 @@ class ApeX(Sampling):
 
     def _new_shard(self, number: int) -> tuple[Any, ...]:
         self.sizes[number], self.settlements[number] = 0, []
-        buffer = self.algorithm.buffer.clone()
-        buffer.memory.capacity = self.permanent + self.room
-        layout = Layout.of(self.algorithm.memory, self.algorithm.branches.real)
+        buffer, layout = parts_of_shard(self.algorithm, self.permanent + self.room)
         return buffer, layout, int(self.rng.integers(2**30)), self.demonstrations
 
     def _add(self, number: int, source: Any, fragment: Any, steps: int) -> None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from graphrl import tree
+from graphrl.algorithms import OffPolicy
 from graphrl.components import Batch, Memory
 from graphrl.components.memories.buffer import Drawn, ReplayBuffer
 from graphrl.components.memories.fragments import Fragment, Held, Inbox, cut, held
@@ -72,10 +73,13 @@ class Layout(NamedTuple):
     is_linked: bool
     all_legal: np.ndarray
 
-    @classmethod
-    def of(cls, memory: Memory, all_legal: np.ndarray) -> "Layout":
-        """That of a memory that has been built."""
-        return cls(tree.map_leaves(lambda x: x.space, memory.columns), memory.is_linked, all_legal)
+
+def parts_of_shard(algorithm: OffPolicy, capacity: int) -> tuple[ReplayBuffer, Layout]:
+    """A buffer like that of an algorithm that has been built, and the layout of its steps."""
+    buffer, memory = algorithm.buffer.clone(), algorithm.memory
+    buffer.memory.capacity = capacity
+    spaces = tree.map_leaves(lambda column: column.space, memory.columns)
+    return buffer, Layout(spaces, memory.is_linked, algorithm.branches.real)
 
 
 class Shard(Store):
@@ -87,10 +91,8 @@ class Shard(Store):
         memory = buffer.memory
         if demonstrations is not None:
             memory.keep_first_records()
-        builder, previous = (
-            Builder(buffer, seed),
-            unbounded((), "int64") if layout.is_linked else None,
-        )
+        builder = Builder(buffer, seed)
+        previous = unbounded((), "int64") if layout.is_linked else None
         builder.add("insert", EntryPoint(memory.insert, (layout.spaces, previous)))
         builder.add("sample", EntryPoint(buffer.sample, ((BATCH_SIZE,),), "learn"))
         use_masks(memory, layout.all_legal, False)

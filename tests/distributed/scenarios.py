@@ -14,7 +14,7 @@ import pytest
 import graphrl
 from graphrl import demonstrations
 from graphrl.execution.ray_cluster import confined
-from tests.helpers import Crowd, dense, make_agent, memory_size, stored
+from tests.helpers import Crowd, dense, make_agent, memory_size, on_host, records, stored
 
 
 class Echo(gymnasium.Env):
@@ -156,9 +156,8 @@ def apex_joins_and_resumes(address):
     graphrl.train(agent, steps=1000, out="run")
     assert len(list(Path("nodes").iterdir())) == 2
     agent = graphrl.Agent.load("run", "numpy")
-    memory = agent.learner.memory
-    assert (memory.steps.size, agent.updates) == (1000, 150)
-    assert memory.priorities(np.arange(1000)).std() > 0.01
+    assert (memory_size(agent), agent.updates) == (1000, 150)
+    assert on_host(agent, agent.algorithm.memory.priorities, np.arange(1000)).std() > 0.01
     assert np.isin(stored(agent).outcome.discount.round(4), np.float32([0, 0.09])).all()
     graphrl.train(agent, steps=1400, out="run")
     assert memory_size(agent) == 2400
@@ -173,7 +172,7 @@ def policy_gradients():
     assert_solved(ppo)
     impala = make_agent("Echo-v0", type="impala", rollout_steps=128, **fields)
     assert graphrl.train(impala, steps=128 * 150, num_envs=4).updates == 150
-    assert np.isfinite(impala.learner.ring.log_prob).all()
+    assert np.isfinite(records(impala).extras["log_prob"]).all()
     assert_solved(impala)
 
 
@@ -192,7 +191,7 @@ def other_memories():
     )
     agent.add_demonstrations(demonstrations.record(lambda x: int(x[0] - 100), Echo(), 2))
     assert graphrl.train(agent, steps=200).metrics["margin_loss"] >= 0
-    assert (agent.learner.ring.permanent, memory_size(agent)) == (10, 210)
+    assert (agent.learner.clock.held().permanent, memory_size(agent)) == (10, 210)
 
 
 def failing_environments():
