@@ -31,7 +31,11 @@ class Actor:
         observations = first if isinstance(first, Observed) else first["observation"]
         self.count = len(tree.leaves(observations)[0])
         self._bind()
-        self.episodes = self._started(first) if isinstance(first, Observed) else Episodes(**first)
+        self.episodes: Episodes = (
+            self._start(checked(first), True) if isinstance(first, Observed) else Episodes(**first)
+        )
+        self.counts_restarts = True
+        """Whether running statistics before the memory take in a later episode's first step."""
         self._decision: Decision | None = None
 
     def _bind(self) -> None:
@@ -68,7 +72,7 @@ class Actor:
         if len(terminated):
             self._move_on(step.rows, actions, step.reward, terminated, following)
         if step.restarted is not None and step.first is not None:
-            started = self._started(step.first)
+            started = self._start(checked(step.first), self.counts_restarts)
             self.episodes = self._with_rows(step.restarted, started)
 
     def advance(self, observed: Observed) -> None:
@@ -99,6 +103,10 @@ class Actor:
         if self.collects:
             self._host.steps += len(reward)
 
+    def match_masks(self) -> None:
+        """Have the episodes hold masks just if the memory keeps them."""
+        self.episodes = self._as_stored(self.episodes, self.observed)[0]
+
     def _as_stored(self, episodes: Episodes, following: Observed) -> tuple[Episodes, Observed]:
         """With masks if the memory keeps them, which it does once one has ruled an action out."""
         placement, masks = self.placement, (episodes.mask, following.mask)
@@ -116,9 +124,6 @@ class Actor:
 
     def _all_legal(self, count: int) -> np.ndarray:
         return self._real[None].repeat(count, 0)
-
-    def _started(self, first: Observed) -> Episodes:
-        return self._start(checked(first))
 
     def _rows_of(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         """The part that belongs to some environments. A team's state has a row for each agent."""

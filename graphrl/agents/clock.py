@@ -1,6 +1,6 @@
 """When updates are due, and how much each call of an algorithm's `update` is to learn from."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from graphrl.agents.placement import Placement
@@ -18,7 +18,7 @@ class Clock:
         self.host, self.memory = placement.executor.host, placement.algorithm.steps_memory
         self.every, self.per_round, self.due_at = every, per_round, every
         self.rounds_at_once = 1
-        """How many rounds come due with each step of all environments."""
+        """How many rounds draw their batches before any of their priorities is written back."""
 
     def held(self) -> Held:
         """Which steps the memory holds."""
@@ -30,10 +30,18 @@ class Clock:
         self.due_at += rounds * self.every
         return rounds
 
+    def fixed_amounts(self) -> list[int]:
+        """What single calls of `update` learn from: any group of rounds, and one round."""
+        return [rounds * self.per_round for rounds in dict.fromkeys((self.rounds_at_once, 1))]
+
+    def calls_for(self, rounds: int) -> Sequence[int]:
+        """How many calls with each of the `fixed_amounts` make so many rounds."""
+        return divmod(rounds, self.rounds_at_once) if self.rounds_at_once > 1 else (rounds,)
+
     def amounts(self, rounds: int) -> list[int]:
         """The calls of `update` for so many rounds."""
-        groups, singles = divmod(rounds, self.rounds_at_once)
-        return [self.rounds_at_once * self.per_round] * groups + [self.per_round] * singles
+        pairs = zip(self.fixed_amounts(), self.calls_for(rounds), strict=True)
+        return [amount for amount, calls in pairs for _ in range(calls)]
 
     def by_hand(self, count: int) -> Iterator[int]:
         """The calls of `update` when a user asks for so many."""
@@ -112,7 +120,8 @@ class ReplayClock(Clock):
         if self.algorithm.imitation is not None and not permanent:
             advice = 'set "file" or "minari", or call agent.add_demonstrations'
             raise SpecError(f"there are none; {advice}", ("demonstrations",))
-        self.rounds_at_once = max(1, environments // self.every)
+        if self.algorithm.is_prioritized:
+            self.rounds_at_once = max(1, environments // self.every)
 
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {"warm_at": self.warm_at}

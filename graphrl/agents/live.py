@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from graphrl.algorithms.run import Run
+from graphrl.components.environments import Environment
 from graphrl.envs import Environments, EnvSource
 from graphrl.envs.layers import members, overlap
 from graphrl.envs.recipes import Origin, fingerprint, is_json
@@ -68,7 +69,8 @@ class Live:
     def for_evaluation(self, run: Run, env: EnvSource) -> tuple[Run, EnvSource]:
         """Like `choose`, but never an object that is being trained on."""
         run, given = self.choose(run, env)
-        if not self._is_training or given is None or not overlap(given, self.env):
+        has_state = given is not None and not isinstance(given, Environment)
+        if not self._is_training or not has_state or not overlap(given, self.env):
             return run, given
         self._twin = self._twin or self.recorded(run)
         if env is not None or self._twin.env is None:
@@ -84,7 +86,7 @@ class Live:
     ) -> Iterator[tuple[Run, Environments]]:
         """Yield the settings and environments for a call: those of the last, if they are meant."""
         run, given = self.choose(run, env)
-        if given is not None and count is not None:
+        if given is not None and count is not None and not isinstance(given, Environment):
             run, given = self.recorded(run), None
             if env is not None or run.env is None:
                 advice = "pass a list or a vector environment"
@@ -92,7 +94,7 @@ class Live:
         if given is None:
             key: object = run.env, fingerprint(run.env_options), count or run.num_envs
         else:
-            key = _identity(given)
+            key = _identity(given), count or run.num_envs if isinstance(given, Environment) else 1
         if self._envs is None or key != self._key:
             before = self._envs.count if self._envs else None
             if given is None:

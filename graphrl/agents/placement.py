@@ -51,6 +51,11 @@ class Placement:
                 return False
         return algorithm.memory_on != "host" and not self.obstacle()
 
+    def compiles_loop(self) -> bool:
+        """Whether steps of an environment component and their updates run as one compiled loop."""
+        wants_host = "host" in (self.algorithm.act_on, self.algorithm.memory_on)
+        return self.executor.backend.compiles_loops and not wants_host and not self.obstacle()
+
     def is_on_host(self, name: str, count: int) -> bool:
         """Whether an entry point that runs the network does so on the host, for so many rows."""
         if self.algorithm.act_on != "auto":

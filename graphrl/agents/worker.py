@@ -10,6 +10,9 @@ from graphrl.envs.blaming import BadValueError
 from graphrl.errors import DataError
 from graphrl.spaces.codec import ALL_ROWS, Step
 
+PAUSE_EVERY_STEPS = 250
+"""How often training attends to its progress bar and checkpoints."""
+
 
 class Actor(Protocol):
     """What the worker needs of an agent."""
@@ -61,8 +64,7 @@ class Worker:
         try:
             step = self.envs.step(actions)
         except BadValueError as error:
-            number = self.ticks + 1 - self.start_ticks[error.row]
-            raise DataError(f"{self.when()}, step {number:,} of an episode of {error}") from None
+            raise self.explained(error) from None
         self.actor.follow(actions, step)
         self.ticks += 1
         if len(step.reward) == len(self.returns) == 1:  # Several times quicker than NumPy's sum.
@@ -77,6 +79,11 @@ class Worker:
         self.is_mid_step = False
         for episode in finished:
             self.on_episode_end(episode)
+
+    def explained(self, error: BadValueError) -> DataError:
+        """The error of the next step, with how far the work and the episode have come."""
+        number = self.ticks + 1 - self.start_ticks[error.row]
+        return DataError(f"{self.when()}, step {number:,} of an episode of {error}")
 
     def _finish(self, step: Step) -> list[Finished]:
         scores, finished = step.scores, []

@@ -46,7 +46,7 @@ def build(algorithm: Algorithm, codec: Codec, seed: int) -> Builder:
     # Masks are built in, although most environments turn out to give none.
     observed = Observed(codec.input_space, codec.branches.mask_space())
     for mode in ("evaluate", "collect"):
-        episodes = add(f"{mode}/start", algorithm.start, observed, mode=mode)
+        episodes = add(f"{mode}/start", algorithm.start, observed, True, mode=mode)
         decision = add(f"{mode}/act", algorithm.act, episodes, mode == "collect", mode=mode)
         algorithm.state_shapes[mode] = _shapes(decision.network_state)
         if algorithm.state_shapes["evaluate"] and not algorithm.is_recurrent():

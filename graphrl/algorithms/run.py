@@ -66,6 +66,6 @@ class Run(Spec, type=None):
     ) -> AbstractContextManager[Environments]:
         """The given environment, or `count` copies from an id; by default, this run's."""
         if env is not None and not isinstance(env, str):
-            return open_environments(env, codec, 1, {})
+            return open_environments(env, codec, count or self.num_envs, {})
         run = self.changed(env=env, num_envs=count)
         return open_environments(run.env_id(), codec, run.num_envs, run.env_options)

@@ -9,7 +9,7 @@ import gymnasium
 
 from graphrl import seeding
 from graphrl.agents import Agent
-from graphrl.agents.worker import Finished
+from graphrl.agents.worker import PAUSE_EVERY_STEPS, Finished
 from graphrl.algorithms import Execution, OffPolicy, RolloutAlgorithm
 from graphrl.distributed.sampler import Job, Sampler
 from graphrl.distributed.shard import Store
@@ -107,6 +107,10 @@ class Sampling:
     def store(self, call: Call, steps: int) -> bool:
         """Put the call's fragment where it is learned from, and say whether that worked."""
         raise NotImplementedError
+
+    def aim_at(self, steps: int) -> int:
+        """The step at which to pause next."""
+        return min(steps, self.agent.steps + PAUSE_EVERY_STEPS)
 
     def step(self) -> None:
         """Take in the next fragment, and send its sampler off again."""

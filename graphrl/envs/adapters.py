@@ -24,6 +24,12 @@ class Environments:
     envs: Sequence[AnyEnv] = ()
     """The objects behind them."""
 
+    def widen(self, count: int) -> None:
+        """Run so many copies from the next reset on, if more copies cost next to nothing."""
+
+    def refresh(self) -> None:
+        """Take up settings of the environment that have been changed from outside."""
+
     def reset(self, seed: int) -> Observed:
         """Start an episode in each."""
         raise NotImplementedError

@@ -8,11 +8,14 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from graphrl.components import environments
+from graphrl.components.environments import Environment, TeamEnvironment
 from graphrl.envs import teams
 from graphrl.envs.adapters import Environments, EnvList
 from graphrl.envs.atari import make_atari
 from graphrl.envs.layers import EnvSource, all_layers, is_ale_vector, members, name_of
 from graphrl.envs.masks import with_mask_in_info
+from graphrl.envs.simulated import Simulated
 from graphrl.envs.vector import Vectorized
 from graphrl.errors import (
     BuildError,
@@ -87,6 +90,31 @@ def _mention_clipping(env: VectorEnv[Any, Any, Any]) -> None:
         print(f"graphrl: {problem}, so these returns are not game scores", file=sys.stderr)
 
 
+def _check_kind(source: EnvSource, is_team: bool, for_team: bool) -> None:
+    if is_team != for_team:
+        name = type(source).__name__ if isinstance(source, Environment) else source
+        fitting = "vdn, qmix, qtran or had3qn" if is_team else "dqn, ppo, a2c or sac"
+        raise BuildError(f"{name} is for {'a team' if is_team else 'one agent'}; use {fitting}")
+
+
+def _component(source: EnvSource, options: Mapping[str, Any], for_team: bool) -> Environment | None:
+    """The environment component that a source stands for, if it stands for one."""
+    if isinstance(source, type) and issubclass(source, Environment):
+        raise TypeError(f"pass an environment, as in {source.__name__}(), not its class")
+    if any(isinstance(x, Environment) for x in members(source)) and isinstance(
+        source, list | tuple
+    ):
+        raise DataError("an environment component is a batch already; pass one, and num_envs")
+    try:
+        found = environments.make(source, **options) if isinstance(source, str) else source
+    except SpecError as error:
+        raise SpecError(error.problem, ("run", "env_options", *error.path)) from None
+    if not isinstance(found, Environment):
+        return None
+    _check_kind(source, isinstance(found, TeamEnvironment), for_team)
+    return found
+
+
 def _environments(
     source: EnvSource, count: int, options: Mapping[str, Any], for_team: bool, stack: ExitStack
 ) -> list[Any]:
@@ -96,9 +124,7 @@ def _environments(
         is_team = teams.is_team(envs[0])
     else:
         is_team = for_team or source.lower().partition("/")[0] in teams.NAMESPACES
-    if is_team != for_team:
-        fitting = "vdn, qmix, qtran or had3qn" if is_team else "dqn, ppo, a2c or sac"
-        raise BuildError(f"{source} is for {'a team' if is_team else 'one agent'}; use {fitting}")
+    _check_kind(source, is_team, for_team)
     if isinstance(source, str):
         copies = (teams.make_team(source, options) for _ in range(count))
         try:
@@ -127,6 +153,8 @@ def _spaces(env: Any) -> tuple[AnySpace, AnySpace]:
 
 def codec_for(source: EnvSource, options: Mapping[str, Any], for_team: bool) -> Codec:
     """The codec for an environment's spaces."""
+    if (component := _component(source, options, for_team)) is not None:
+        return environments.codec_for(component)
     with ExitStack() as stack:
         env = _environments(source, 1, options, for_team, stack)[0]
         return (
@@ -138,7 +166,14 @@ def codec_for(source: EnvSource, options: Mapping[str, Any], for_team: bool) -> 
 def rendering_env(name: str, options: Mapping[str, Any], for_team: bool) -> Iterator[Any]:
     """Yield one environment whose `render` gives pictures."""
     with ExitStack() as stack:
-        (env,) = _environments(name, 1, {**options, "render_mode": "rgb_array"}, for_team, stack)
+        if (component := _component(name, options, for_team)) is None:
+            (env,) = _environments(
+                name, 1, {**options, "render_mode": "rgb_array"}, for_team, stack
+            )
+        elif isinstance(component, TeamEnvironment):
+            env = component.as_pettingzoo("rgb_array")
+        else:
+            env = component.as_gymnasium("rgb_array")
         try:
             yield env
         except gymnasium.error.DependencyNotInstalled as error:
@@ -151,8 +186,14 @@ def rendering_env(name: str, options: Mapping[str, Any], for_team: bool) -> Iter
 def open_environments(
     source: EnvSource, codec: Codec, count: int, options: Mapping[str, Any]
 ) -> Iterator[Environments]:
-    """Yield environments for an agent. An id makes `count` of them, which are closed afterwards."""
+    """Yield environments for an agent. An id makes `count` of them, which are closed afterwards.
+
+    A component is a batch of `count` too.
+    """
     for_team = isinstance(codec, TeamCodec)
+    if (component := _component(source, options, for_team)) is not None:
+        yield Simulated(component, codec, count)
+        return
     with ExitStack() as stack:
         envs = _environments(source, count, options, for_team, stack)
         for env in envs:

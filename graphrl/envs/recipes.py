@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 import gymnasium
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from graphrl.components import environments
+from graphrl.components.environments import Environment
 from graphrl.envs.layers import AnyEnv, EnvSource, layers
 from graphrl.envs.watching import Shadow
 
@@ -115,6 +117,9 @@ class Origin:
 
     def recipe(self) -> Recipe | None:
         """The recipe, if all the settings of the environment are still those that it gives."""
+        if isinstance(self._env, Environment):
+            name, options = environments.recipe(self._env)
+            return None if name is None else Recipe(name, options)
         remade = self._remade
         if remade is None or self._when_new not in (None, remade):
             return None

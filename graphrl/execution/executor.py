@@ -94,7 +94,7 @@ class Executor:
         self.on_host: Values = dict(graph.initial_values)
         self.on_device: Values = {}
         self._host_frame = _Side(self, True, "evaluate")
-        self._functions: dict[Hashable, Function] = {}
+        self._functions: dict[tuple[Hashable, ...], Function] = {}
 
     def function(
         self, name: str, *, on_host: bool = False, repeated: bool = False, rows: int = 1
@@ -150,9 +150,11 @@ class Executor:
         frame.intercept = run
         return functools.partial(frame.run, function)
 
-    def forget_traces(self) -> None:
-        """Trace anew from now on, as a storage's size or use has changed."""
-        self._functions.clear()
+    def forget_traces(self, name: str | None = None) -> None:
+        """Trace an entry point anew from now on, or all of them, as when a storage has changed."""
+        self._functions = {
+            key: x for key, x in self._functions.items() if name not in (None, key[0])
+        }
 
     def get(self, variables: Iterable[Variable]) -> dict[str, np.ndarray]:
         """Copies of the variables' values, by path."""

@@ -55,7 +55,7 @@ class Builder:
         with np.errstate(all="ignore"):
             outputs = DryRun(self, entry).run(entry.function, *examples)
         entry.products //= BATCH_SIZE
-        entry.outputs = tree.map_leaves(self._ranked, outputs)
+        entry.outputs = None if entry.has_float64 else tree.map_leaves(self._ranked, outputs)
         entry.output_sources = origin_of(outputs).calls
         self.graph.entry_points[name] = entry
         self.results = outputs

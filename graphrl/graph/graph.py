@@ -45,12 +45,14 @@ class EntryPoint:
     """A function that an executor can call, with a tree of spaces for each argument.
 
     A plain space stands for a batch of its members; `Ranked` says otherwise. Python numbers are
-    passed as they are. Building fills in the fields after `mode`.
+    passed as they are. Building fills in the fields from `outputs` on.
     """
 
     function: Callable[..., Tree]
     inputs: tuple[Tree, ...]
     mode: Mode = "evaluate"
+    has_float64: bool = False
+    """Whether it may return float64, as totals that must not lose their last digits."""
     outputs: Tree = None
     reads: dict[Variable, None] = field(default_factory=dict)
     writes: dict[Variable, None] = field(default_factory=dict)

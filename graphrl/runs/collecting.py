@@ -8,15 +8,20 @@ from typing import Any, Protocol
 from graphrl import seeding
 from graphrl.agents import Agent
 from graphrl.agents.actor import Actor
-from graphrl.agents.worker import Finished, Worker
+from graphrl.agents.compiled_worker import CompiledWorker
+from graphrl.agents.worker import PAUSE_EVERY_STEPS, Finished, Worker
 from graphrl.algorithms import RolloutAlgorithm
 from graphrl.distributed.apex import ApeX
 from graphrl.distributed.sampling import LaggingRollouts, SynchronousRollouts
 from graphrl.envs import Environments, EnvSource
+from graphrl.envs.simulated import Simulated
 
 
 class Collector(Protocol):
     """What the training loop drives."""
+
+    def aim_at(self, steps: int) -> int:
+        """The step at which to pause next: that one, or sooner if steps take long."""
 
     @property
     def step(self) -> Callable[[], None]:
@@ -52,6 +57,18 @@ class _Local:
         )
         self.step, self.update_if_due = self.worker.step, agent.learner.update_if_due
         self.agent, self.envs, self.actor = agent, envs, actor
+        self.compiled: CompiledWorker | None = None
+        if isinstance(envs, Simulated):
+            actor.counts_restarts = False  # A static loop resets every row, and keeps few of those.
+            if agent.placement.compiles_loop():
+                self.compiled = CompiledWorker(agent, self.worker, actor, envs)
+                self.step, self.update_if_due = self.compiled.step, self.compiled.update_if_due
+
+    def aim_at(self, steps: int) -> int:
+        self.envs.refresh()
+        if self.compiled is None:
+            return min(steps, self.agent.steps + PAUSE_EVERY_STEPS)
+        return self.compiled.aim_at(steps)
 
     def keep(self) -> None:
         if self.worker.is_mid_step:

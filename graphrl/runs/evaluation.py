@@ -12,6 +12,7 @@ from graphrl.envs import EnvSource
 from graphrl.errors import DataError
 
 MAX_EPISODE_STEPS = 200_000
+_MOST_COPIES = 64
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ def evaluate(
         seed = int(seeding.generator(agent.seed, "evaluation").integers(2**30))
     run, given = agent.live.for_evaluation(agent.spec.run, env)
     with run.open(given, agent.codec, 1) as envs:
+        envs.widen(min(episodes, _MOST_COPIES))
         ended: list[Finished] = []
         actor = Actor(agent.placement, "evaluate", envs.reset(seed))
         worker = Worker(envs, actor, ended.append, when=lambda: "in evaluation")

@@ -13,7 +13,6 @@ from graphrl.runs.collecting import Collector
 from graphrl.runs.evaluation import Evaluation
 from graphrl.runs.folder import RunFolder
 
-_PAUSE_EVERY_STEPS = 250
 _RECENT_EPISODES = 20
 _COLD_ROUNDS = 2  # With several environments, the first round is smaller than the others.
 
@@ -75,13 +74,14 @@ class Loop:
         session, agent, end = self.session, self.agent, self.agent.steps + steps
         self.collector, agent.episodes = collector, None  # They are out of date from the next step.
         session.notify("on_start")
-        session.every(agent.spec.run.log_every_steps, self._log)
+        if session.hooks("on_log"):
+            session.every(agent.spec.run.log_every_steps, self._log)
         while not session.stopped and (count := agent.learner.clock.due_before_steps()):
             agent.update(count)
         agent.learner.clock.forget_due()  # Steps observed by hand are the user's to learn from.
         while (before := agent.steps) < end and not session.stopped:
             multiples = [(before // every + 1) * every for every, _ in session.timers]
-            self._stretch(min(end, before + _PAUSE_EVERY_STEPS, *multiples))
+            self._stretch(collector.aim_at(min([end, *multiples])))
             for multiple, timer in zip(multiples, session.timers, strict=False):
                 if agent.steps >= multiple:
                     timer.action(session)

@@ -1,0 +1,127 @@
+"""The worker for an environment component on a backend that compiles loops."""
+
+import contextlib
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from graphrl.agents.actor import Actor
+from graphrl.agents.agent import Agent
+from graphrl.agents.compiled_loop import CompiledLoop, Progress
+from graphrl.agents.worker import Finished, Worker
+from graphrl.envs.simulated import PURPOSE, Simulated
+from graphrl.graph import EntryPoint
+from graphrl.host import SAMPLERS
+
+_CALL_SECONDS = 0.1
+"""A call cannot be interrupted, so it should not last longer. No result depends on this."""
+
+
+@contextlib.contextmanager
+def _uninterrupted() -> Iterator[None]:
+    """Put Ctrl-C off, as the memory is changed in place before the rest is."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    earlier = signal.signal(signal.SIGINT, lambda number, _: received.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, earlier or signal.SIG_DFL)
+        if received:
+            signal.raise_signal(signal.SIGINT)
+
+
+class CompiledWorker:
+    """Takes a worker's steps, and the updates between them, many at a time."""
+
+    def __init__(self, agent: Agent, worker: Worker, actor: Actor, envs: Simulated) -> None:
+        self.agent, self.worker, self.actor, self.envs = agent, worker, actor, envs
+        self._until = 0
+        self._has_updated = False
+        self._rounds = 1
+        """How many rounds of updates fit in a call."""
+
+    def _loop(self) -> CompiledLoop:
+        """The loop for these environments, which the agent keeps from call to call of `train`."""
+        agent, envs, actor = self.agent, self.envs, self.actor
+        if actor.episodes.mask is not None and (agent.uses_masks or agent.algorithm.for_teams):
+            agent.placement.keep_masks()
+        actor.match_masks()
+        entry = agent.graph.entry_points.get("loop")
+        loop = entry.function if entry else None
+        if isinstance(loop, CompiledLoop) and (loop.simulation, loop.count) == (
+            envs.simulation,
+            envs.count,
+        ):
+            return loop
+        loop = CompiledLoop(agent.algorithm, agent.learner.clock, envs.simulation, envs.count)
+        inputs = envs.state, actor.episodes, self.worker.returns
+        agent.builder.adopt(envs.simulation, "environment")
+        agent.builder.add("loop", EntryPoint(loop, inputs, "collect", has_float64=True))
+        agent.builder.release_examples()
+        agent.executor.forget_traces("loop")
+        return loop
+
+    def aim_at(self, steps: int) -> int:
+        """The step that the next call is to reach: that one, or as far as one call should go."""
+        clock = self.agent.learner.clock
+        self._until = min(
+            steps, max(clock.due_at, self.agent.steps + 1) + (self._rounds - 1) * clock.every
+        )
+        return self._until
+
+    def step(self) -> None:
+        """Take steps towards the aim."""
+        agent, envs, clock = self.agent, self.envs, self.agent.learner.clock
+        executor, host, loop = agent.executor, agent.executor.host, self._loop()
+        agent.learner.update_if_due()  # Steps that were observed by hand may fill a rollout.
+        loop.ticks = min(loop.most_ticks, math.ceil((self._until - host.steps) / envs.count))
+        host.generators.update(
+            {(PURPOSE, x): envs.host.generators[PURPOSE, x] for x in (*SAMPLERS, "permutation")}
+        )
+        function = executor.function("loop")
+        inputs = envs.state, self.actor.episodes, self.worker.returns
+        with _uninterrupted():
+            before, steps, started = executor.snapshot(), host.steps, time.perf_counter()
+            due_at = clock.due_at
+            progress: Progress = function(*inputs)
+            ticks, seconds = progress.ticks.item(), time.perf_counter() - started
+            envs.state, self.actor.episodes = progress.state, progress.episodes
+            finished = self._finish(progress, ticks)
+            if ticks < loop.ticks:  # The clock has run on to where the call was to end.
+                host.steps, clock.due_at = steps + ticks * envs.count, due_at
+                calls = clock.take_due()
+                loop.updates = calls * agent.algorithm.updates_in(clock.per_round)
+            self._has_updated = loop.updates > 0
+            if self._has_updated:
+                rounds = (clock.due_at - due_at) // clock.every
+                self._rounds = max(1, min(8 * self._rounds, int(rounds * _CALL_SECONDS / seconds)))
+                agent.learner.accept(progress.metrics, loop.updates, before)
+        for episode in finished:
+            self.worker.on_episode_end(episode)
+        if not progress.is_valid.all():
+            self.worker.is_mid_step = True
+            raise self.worker.explained(envs.blame(progress.is_valid))
+
+    def update_if_due(self) -> bool:
+        """The updates came with the steps, so this only says whether there were any."""
+        return self._has_updated
+
+    def _finish(self, progress: Progress, ticks: int) -> list[Finished]:
+        """Bring the worker's running episodes up to date, and list those that ended."""
+        worker, scores = self.worker, progress.scores[:ticks]
+        ends, rows = np.nonzero(~np.isnan(scores))
+        starts, finished = worker.start_ticks.tolist(), []
+        columns = (ends + worker.ticks + 1).tolist(), rows.tolist(), scores[ends, rows].tolist()
+        for end, row, score in zip(*columns, strict=True):
+            finished.append(Finished(row, score, end - starts[row]))
+            starts[row] = end
+        worker.returns[:], worker.start_ticks[:] = progress.returns, starts
+        worker.ticks += ticks
+        return finished
