@@ -15,7 +15,10 @@ PAYOFF = f32([8, -12, -12], [-12, 0, 0], [-12, 0, 0])
 
 def test_the_monotonic_mixer_follows_its_formula_and_never_falls(backend):
     test = ComponentTest(
-        MonotonicMixer(units=4, hypernetwork_units=[]), floats(3), floats(2), backend=backend
+        MonotonicMixer(weights="abs", units=4, hypernetwork_units=[]),
+        floats(3),
+        floats(2),
+        backend=backend,
     )
     chosen, state = test.sample_inputs()
     weights = test.get_weights()

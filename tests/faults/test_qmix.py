@@ -25,7 +25,7 @@ GAVE = [[-0.10836786, 0.34273043], [0.12729234, 0.66629100]]
 
 @settings(max_examples=10)
 @given(st.integers(0, 999), st.floats(1, 30))
-def test_the_teams_value_rises_with_its_agents_but_no_faster(seed, scale):
+def test_the_teams_value_rises_with_its_agents_but_no_faster_than_their_sum(seed, scale):
     agent = Agent.from_spec({"type": "qmix"}, "games/two_step-v0", backend="numpy", seed=seed)
     weights = agent.get_weights()
     agent.set_weights({path: scale * x for path, x in weights.items() if "_weights" in path})
@@ -33,7 +33,7 @@ def test_the_teams_value_rises_with_its_agents_but_no_faster(seed, scale):
     last_bias = [path for path in weights if path.startswith("online/agents")][-1]
     agent.set_weights({last_bias: weights[last_bias] + 1})
     rise = agent.joint_q_values(SEEN, STATE) - before
-    assert ((rise > 0) & (rise < 1.001)).all()
+    assert ((rise > 0) & (rise < 2.001)).all()
 
 
 def test_a_stored_agent_gives_the_values_that_it_gave(tmp_path):

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+import numpy as np
+
 from graphrl import ops
 from graphrl.components.layers.activations import activate
 from graphrl.components.teams.networks import perceptron
@@ -33,17 +35,20 @@ class MonotonicMixer(Component, type=None):
 
     @graph_fn
     def __call__(self, chosen: Tensor, state: Tensor) -> Tensor:
-        first = self.positive(ops.reshape(self.first_weights(state), (*chosen.shape, self.units)))
-        hidden = activate("elu", ops.sum(chosen[..., None] * first, 1) + self.first_bias(state))
-        second = self.positive(self.second_weights(state))
-        return ops.sum(hidden * second, 1) + self.second_bias(state)[:, 0]
-
-    def positive(self, raw: Tensor) -> Tensor:
-        """Non-negative weights for a layer's inputs, which lie along axis 1.
-
-        With softmax they sum to 1, so the mixer cannot amplify its agents' overestimates.
-        """
+        first = ops.reshape(self.first_weights(state), (*chosen.shape, self.units))
+        second, bias = self.second_weights(state), self.first_bias(state)
         if self.weights == "abs":
-            return ops.abs(raw)
-        powers = ops.exp(raw - ops.max(ops.stop_gradient(raw), 1, True))
-        return powers / ops.sum(powers, 1, True)
+            hidden = activate("elu", ops.sum(chosen[..., None] * ops.abs(first), 1) + bias)
+            return ops.sum(hidden * ops.abs(second), 1) + self.second_bias(state)[:, 0]
+        # The weights sum to those of VDN, so the mixer cannot amplify its agents' overestimates.
+        mixed = ops.sum(chosen[..., None] * _softmax(first), 1) * chosen.shape[1] + bias
+        # Negative values flatten an ELU, and the agents then learn little. So half are linear.
+        is_linear = ops.constant(np.arange(self.units) % 2 == 1)
+        hidden = ops.where(is_linear, mixed, activate("elu", mixed))
+        return ops.sum(hidden * _softmax(second), 1) + self.second_bias(state)[:, 0]
+
+
+def _softmax(x: Tensor) -> Tensor:
+    """Along axis 1."""
+    powers = ops.exp(x - ops.max(ops.stop_gradient(x), 1, True))
+    return powers / ops.sum(powers, 1, True)
