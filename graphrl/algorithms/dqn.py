@@ -42,6 +42,11 @@ class DQN(QLearning):
     def q_values(self, observation: Tree) -> Tensor:
         return self.value.estimate(self.online.head, self.online.features(observation)).q
 
+    def target_q_values(self, observation: Tree) -> Tensor:
+        """The target network's values [B, K, A]. No gradient flows through them."""
+        with without_gradients():
+            return self.value.estimate(self.target.head, self.target.features(observation)).q
+
     def return_distribution(self, observation: Tree) -> tuple[Tensor, Tensor]:
         return self.value.distribution(self.online.head, self.online.features(observation))
 
