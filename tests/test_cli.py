@@ -203,13 +203,22 @@ def test_plot_groups_seeds_and_keeps_names_as_text(tmp_path, capsys):
     assert "did you mean 'episode_return'" in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("of", ["act", "update"])
-def test_graph_shows_components_spaces_and_parameters(tmp_path, capsys, of):
-    assert main(["graph", "dqn_cartpole", "--of", of, "--out", "flow.png"]) == 0
+@pytest.mark.parametrize(
+    ("options", "shown"),
+    [
+        ([], {"exploration", "memory.insert", "optimizer.step"}),
+        (["--of", "act"], {"exploration", "online/network/0"}),
+        (["--of", "update"], {"optimizer.step"}),
+    ],
+)
+def test_graph_shows_components_spaces_and_parameters(tmp_path, capsys, options, shown):
+    with matplotlib.rc_context({"svg.fonttype": "none"}):
+        assert main(["graph", "dqn_cartpole", *options, "--out", "flow.svg"]) == 0
     assert re.search(
         r"0: dense +640  float32\[B, 4\] -> float32\[B, 128\]", capsys.readouterr().out
     )
-    assert cv2.imread(str(tmp_path / "flow.png")).shape[1] == 880
+    texts = set(re.findall(r">([^<>]+)</text>", (tmp_path / "flow.svg").read_text()))
+    assert texts & {"exploration", "online/network/0", "memory.insert", "optimizer.step"} == shown
 
 
 def test_the_schema_accepts_all_shipped_specs_and_refuses_mistakes(capsys):

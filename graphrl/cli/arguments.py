@@ -65,7 +65,7 @@ def parser() -> argparse.ArgumentParser:
 
     add = command("graph", commands.graph, "spec", "--env", "--set")
     add("--out", type=Path, metavar="FILE", help="also draw the dataflow, as PNG, SVG or PDF")
-    add("--of", choices=["act", "update"], default="act", help="what to draw (default: act)")
+    add("--of", choices=["all", "act", "update"], default="all", help="what to draw (default: all)")
 
     add = command("plot", commands.plot)
     add("folders", nargs="+", type=Path, metavar="DIR", help="runs, or folders of runs")

@@ -152,9 +152,7 @@ def graph(options: Namespace) -> None:
     agent = _built(_read_spec(options))
     print(diagrams.component_tree(agent))
     if options.out is not None:
-        diagrams.draw_dataflow(
-            agent, "collect/act" if options.of == "act" else "update", options.out
-        )
+        diagrams.draw_dataflow(agent, options.of, options.out)
 
 
 def plot(options: Namespace) -> None:

@@ -42,6 +42,8 @@ class Builder:
         self._frozen: set[Component] = set()
         self._spaces: dict[int, tuple[Tensor, Ranked]] = {}
         """By an array's id. The array is held, so that its id is not used again."""
+        self._made: set[int] = set()
+        """The ids of those arrays that a call is known to have computed."""
         self._running: list[Call] = []
         self._has_time = False
         self._located: BuildError | None = None
@@ -63,7 +65,7 @@ class Builder:
 
     def release_examples(self) -> None:
         """Let go of the arrays of the dry runs so far."""
-        self._spaces, self.results = {}, None
+        self._spaces, self._made, self.results = {}, set(), None
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:
@@ -111,18 +113,14 @@ class Builder:
         node = f"{self.graph.paths[component] or type(component).__name__}.{name}"
         inputs = [str(self._ranked(x)) for x in given]
         call, met = Call(node, component, inputs, sources), ", ".join(inputs)
+        call.caller = self._running[-1] if self._running else None
         self._entry.calls.append(call)
         self._running.append(call)
         try:
             if component not in self._first_calls:
                 self._create(component, [*map(self.space_of, [*arguments, *options.values()])], met)
             outputs = body(component, *arguments, **options)
-            results = _arrays(outputs)
-            call.is_identity = bool(results) and list(map(id, results)) == list(map(id, given))
-            if call.is_step:
-                outputs = tree.map_leaves(lambda x: self._made_by(call, x), outputs)
-                for caller in self._running[:-1]:
-                    caller.is_innermost = False
+            outputs = self._credit(call, given, outputs)
             call.outputs = [str(self._ranked(x)) for x in _arrays(outputs)]
             return outputs
         except Exception as error:
@@ -209,11 +207,28 @@ class Builder:
 
         return tree.map_leaves(example, spaces.space_tree(ranked.space))
 
-    def _made_by(self, call: Call, value: object) -> object:
-        if not isinstance(value, tree.ARRAYS):
-            return value
-        origin = origin_of(value)._replace(calls=frozenset([call]))
-        return self._known(tag(value, origin), self._ranked(value))
+    def _credit(self, call: Call, given: list[Tensor], outputs: Tree) -> Tree:
+        """Mark the results that a call computed itself, and did not just hand on, as its own."""
+        results, handed_on = _arrays(outputs), self._made.union(map(id, given))
+        own = {id(x): x for x in results if id(x) not in handed_on and origin_of(x).calls}
+        call.is_identity = bool(results) and not own and call not in self.writers.values()
+        if not call.is_innermost:
+            call.sources = {
+                source: (source and source.space) or call.sources.get(source, self._ranked(x))
+                for x in own.values()
+                for source in origin_of(x).calls
+            }
+        if not call.is_step:
+            return outputs
+        call.space = next(map(self._ranked, own.values()), None)
+        for caller in self._running[:-1]:
+            caller.is_innermost = False
+        return tree.map_leaves(lambda x: self._made_by(call, x) if id(x) in own else x, outputs)
+
+    def _made_by(self, call: Call, value: Tensor) -> Tensor:
+        tagged = tag(value, origin_of(value)._replace(calls=frozenset([call])))
+        self._made.add(id(tagged))
+        return self._known(tagged, self._ranked(value))
 
     def _ranked(self, array: Tensor) -> Ranked:
         """The space of a value: an example's own, or else that of its shape and dtype.

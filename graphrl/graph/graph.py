@@ -27,17 +27,20 @@ class Call:
     component: Component
     inputs: list[str]
     sources: dict["Call | None", Ranked]
-    """The innermost calls that each input was computed from; None is the entry point."""
+    """The calls whose results it computes with; None is the entry point."""
     outputs: list[str] = field(default_factory=list)
+    space: Ranked | None = None
+    """Of the first result that it computes itself."""
+    caller: "Call | None" = None
     is_innermost: bool = True
     """Whether it hands no tensor to another graph function."""
     is_identity: bool = False
-    """Whether it only hands back what it was given."""
+    """Whether it only hands on what others computed."""
 
     @property
     def is_step(self) -> bool:
         """Whether it does work of its own on tensors, and so is a node of the dataflow."""
-        return self.is_innermost and bool(self.sources) and not self.is_identity
+        return bool(self.sources) and not self.is_identity
 
 
 @dataclass
@@ -83,7 +86,11 @@ class Graph:
 
     @cached_property
     def dataflow(self) -> "networkx.DiGraph[str]":
-        """Innermost graph functions as nodes `path.function`; each edge has its `space`."""
+        """The graph functions that compute, as nodes `path.function`, after the entry points.
+
+        A node has its `component`. An edge has its `space`, and as `calls` each pair of a call
+        that gave such a value, or None for the entry point, and the call that took it.
+        """
         import networkx
 
         dataflow: networkx.DiGraph[str] = networkx.DiGraph()
@@ -91,7 +98,7 @@ class Graph:
             for call in (call for call in entry.calls if call.is_step):
                 dataflow.add_node(call.node, component=call.component)
                 for source, space in call.sources.items():
-                    dataflow.add_edge(
-                        name if source is None else source.node, call.node, space=space
-                    )
+                    edge = name if source is None else source.node, call.node
+                    dataflow.add_edge(*edge, space=space)
+                    dataflow.edges[edge].setdefault("calls", []).append((source, call))
         return dataflow

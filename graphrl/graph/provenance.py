@@ -25,7 +25,7 @@ class Origin(NamedTuple):
     """What a value was computed from."""
 
     calls: frozenset["Call | None"] = frozenset()
-    """The innermost calls whose results went into it; None is the entry point."""
+    """The latest calls whose results went into it; None is the entry point."""
     weights: frozenset[Variable] = frozenset()
     """The variables that its gradient reaches."""
     batched: bool | None = None

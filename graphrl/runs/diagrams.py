@@ -1,17 +1,30 @@
 """Pictures of a built graph: the tree of components as text, and the dataflow as a drawing."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 from graphrl.agents import Agent
-from graphrl.errors import import_extra
+from graphrl.algorithms import Algorithm
+from graphrl.components import Exploration, Memory, Optimizer
 from graphrl.graph import Component
 from graphrl.graph.graph import Call
-from graphrl.runs.plots import PLAIN_TEXT, save_figure
+from graphrl.runs.flowchart import Box, draw_flowchart
+
+if TYPE_CHECKING:
+    import networkx
+
+Part = Literal["all", "act", "update"]
 
 _MAX_SPACES = 46
-_ROW_INCHES = 0.42
+_ENTRY_POINTS = {
+    "all": ("collect/start", "collect/act", "collect/observe", "update"),
+    "act": ("collect/start", "collect/act"),
+    "update": ("update",),
+}
+_OUTSIDE, _NETWORK, _OTHER = "#ffffff", "#cfe3f7", "#eeeeee"
+_COLORS = {Exploration: "#fde7bd", Memory: "#d5ecd0", Optimizer: "#f5d3d3"}
 
 
 def _kind(component: Component) -> str:
@@ -69,42 +82,81 @@ def component_tree(agent: Agent) -> str:
     return "\n".join(f"{name:<{width}}  {size:>10}  {flow}".rstrip() for name, size, flow in table)
 
 
-def draw_dataflow(agent: Agent, entry: str, path: Path) -> None:
-    """Draw an entry point's calls from top to bottom, with an arrow for each value handed on."""
-    point = agent.graph.entry_points[entry]
-    calls = [call for call in point.calls if call.is_innermost and call.inputs]
-    rows: list[tuple[str, str, Any]] = [("inputs", _short(point.calls[0].inputs), ())]
-    for call in calls:
-        label = f"{call.node.removesuffix('.__call__')}  ({_kind(call.component)})"
-        rows.append((label, _short(call.outputs), call.sources))
-    if entry != "update":
-        rows.append(("actions", _short(point.calls[0].outputs), point.output_sources))
-    row_of = {call: row for row, call in enumerate([None, *calls])}
-    trained = {row_of[c] for c in calls if any(v.trainable for v in c.component.variables())}
-    matplotlib = import_extra("matplotlib", "plot")
-    with matplotlib.rc_context(PLAIN_TEXT | {"font.size": 8.5}):
-        figure = import_extra("matplotlib.figure", "plot").Figure(
-            (8, 0.2 + _ROW_INCHES * len(rows))
-        )
-        axes = figure.add_axes((0, 0, 1, 1), xlim=(0, 1), ylim=(len(rows) - 0.3, -0.7))
-        axes.axis("off")
-        for row, (label, spaces, sources) in enumerate(rows):
-            colour = "#cfe3f7" if row in trained else "#eeeeee"
-            axes.barh(row, 0.44, 0.62, 0.2, color=colour, edgecolor="#555555", linewidth=0.7)
-            axes.text(0.21, row, label, va="center")
-            axes.text(0.65, row, spaces, va="center", color="#444444")
-            for start in {row_of[source] for source in sources if source in row_of}:
-                if start == row - 1:
-                    ends, bend = ((0.42, row - 0.31), (0.42, start + 0.31)), 0.0
-                else:
-                    ends, bend = ((0.2, row), (0.2, start)), min(0.6, 6.5 / (row - start))
-                arrow = {
-                    "arrowstyle": "-|>",
-                    "connectionstyle": f"arc3,rad={bend}",
-                    "color": "#555555",
-                    "shrinkA": 0,
-                    "shrinkB": 0,
-                    "linewidth": 0.8,
-                }
-                axes.annotate("", *ends, arrowprops=arrow)
-        save_figure(figure, path)
+def _is_network(component: Component) -> bool:
+    has_weights = any(variable.pack for variable in component.variables())
+    return has_weights and not isinstance(component, Algorithm)
+
+
+def _callers(call: Call) -> list[Call]:
+    """A call and those that it runs inside, the outermost first."""
+    return [call] if call.caller is None else [*_callers(call.caller), call]
+
+
+def _grouped(steps: list[Call]) -> dict[Call, list[Call]]:
+    """The steps by the outermost call of a network, or of a part that uses none, around them."""
+    use_networks = {x for step in steps if _is_network(step.component) for x in _callers(step)}
+
+    def holds(outer: Call, step: Call) -> bool:
+        if isinstance(outer.component, Algorithm) and outer.node != step.node:
+            return False
+        return outer is step or outer not in use_networks or _is_network(outer.component)
+
+    groups: dict[Call, list[Call]] = {}
+    for step in steps:
+        groups.setdefault(next(x for x in _callers(step) if holds(x, step)), []).append(step)
+    return groups
+
+
+def _box(outer: Call, steps: list[Call]) -> Box:
+    """The box for a call, which stands for these steps."""
+    call = next((step for step in steps if isinstance(step.component, Memory)), outer)
+    layers = Counter(
+        _kind(step.component) for step in steps if step.is_innermost and _is_network(step.component)
+    )
+    kinds = [kind if count == 1 else f"{count} {kind}" for kind, count in layers.items()]
+    detail = _short(kinds) or _kind(call.component)
+    if len(call.outputs) == 1 and not isinstance(call.component, Memory):
+        detail += f" -> {call.outputs[0]}"
+    colors = (color for kind, color in _COLORS.items() if isinstance(call.component, kind))
+    color = next(colors, _NETWORK if layers else _OTHER)
+    return Box(call.node.removesuffix(".__call__"), detail, color)
+
+
+def flowchart(agent: Agent, part: Part) -> "networkx.DiGraph[Box]":
+    """A part of the dataflow, with a box for each call, and without what gives only metrics.
+
+    Where that includes an update, a whole pass through a network is one box.
+    """
+    import networkx
+
+    graph = agent.graph
+    entry_of = {x: name for name in _ENTRY_POINTS[part] for x in graph.entry_points[name].calls}
+    steps = [call for call in entry_of if call.is_step]
+    groups = {step: [step] for step in steps} if part == "act" else _grouped(steps)
+    boxes: dict[Call | None, Box] = {}
+    for outer, group in groups.items():
+        boxes.update(dict.fromkeys(group, _box(outer, group)))
+    observation = Box("observation", "from the environment", _OUTSIDE)
+    environment = Box("env.step", "takes the actions", _OUTSIDE)
+
+    chart: networkx.DiGraph[Box] = networkx.DiGraph()
+    chart.add_nodes_from([observation, *boxes.values(), environment])
+    for *_, pairs in graph.dataflow.edges(data="calls"):
+        for source, call in pairs:
+            if call in boxes and (source is None or source in boxes):
+                inputs = environment if entry_of[call] == "collect/observe" else observation
+                chart.add_edge(boxes.get(source, inputs), boxes[call])
+    for source in graph.entry_points["collect/act"].output_sources:
+        if source in boxes:
+            chart.add_edge(boxes[source], environment)
+    chart.remove_edges_from([*networkx.selfloop_edges(chart)])
+    ends = [box for call, box in boxes.items() if call and not call.outputs]
+    ends += [] if part == "update" else [environment]
+    used = set(ends).union(*(networkx.ancestors(chart, end) for end in ends))
+    chart.remove_nodes_from(set(chart) - used)
+    return chart
+
+
+def draw_dataflow(agent: Agent, part: Part, path: Path) -> None:
+    """Draw acting, an update, or all the way from an observation to the optimizer's step."""
+    draw_flowchart(flowchart(agent, part), path)
