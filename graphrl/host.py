@@ -18,6 +18,10 @@ SAMPLERS: dict[Distribution, Sampler] = {
 }
 
 
+SAMPLING = "sampling"
+"""The purpose of an evaluation's draws. Each evaluation seeds them, so they are not saved."""
+
+
 class Stream(NamedTuple):
     """Draws of one distribution for one purpose.
 
@@ -60,9 +64,19 @@ class Host:
         """The next numbers of a stream."""
         return SAMPLERS[stream.distribution](self.generators[stream], size)
 
+    def seed_sampling(self, seed: int) -> None:
+        """Start an evaluation's streams. Traced functions hold the generators, so those stay."""
+        fresh = _Generators(seed)
+        for key in ((SAMPLING, distribution) for distribution in SAMPLERS):
+            self.generators[key].bit_generator.state = fresh[key].bit_generator.state
+
     def get_state(self) -> dict[str, Any]:
         """The counters and random streams."""
-        streams = {"/".join(key): rng.bit_generator.state for key, rng in self.generators.items()}
+        streams = {
+            "/".join(key): rng.bit_generator.state
+            for key, rng in self.generators.items()
+            if key[0] != SAMPLING
+        }
         return {"counts": dict(self.counts), "streams": streams}
 
     def set_state(self, state: dict[str, Any]) -> None:

@@ -21,13 +21,23 @@ class Actor:
     An actor that evaluates changes nothing outside itself. Its episodes are replaced and never
     changed, so a shallow copy can look ahead.
 
-    It starts from the first observations of new episodes, or from what `get_state` gave.
+    It starts from the first observations of new episodes, or from what `get_state` gave. With
+    `samples`, it draws from the policy in an evaluation. Unless it `stores`, it keeps no steps.
     """
 
-    def __init__(self, placement: Placement, mode: Mode, first: Observed | dict[str, Any]) -> None:
-        self.placement, self.mode, self.collects = placement, mode, mode == "collect"
+    def __init__(
+        self,
+        placement: Placement,
+        mode: Mode,
+        first: Observed | dict[str, Any],
+        *,
+        samples: bool = False,
+        stores: bool = True,
+    ) -> None:
+        self.placement, self.mode, self.collects = placement, mode, mode == "collect" and stores
+        self._acting = "evaluate/sample" if samples else f"{mode}/act"
         self._host, self._real = placement.executor.host, placement.algorithm.branches.real
-        self._warm_up = placement.algorithm.warm_up if self.collects else None
+        self._warm_up = placement.algorithm.warm_up if mode == "collect" else None
         observations = first if isinstance(first, Observed) else first["observation"]
         self.count = len(tree.leaves(observations)[0])
         self._bind()
@@ -41,8 +51,9 @@ class Actor:
     def _bind(self) -> None:
         placement, mode = self.placement, self.mode
         self._start = placement.executor.function(f"{mode}/start", on_host=True)
-        self._act = placement.acting(f"{mode}/act", self.count)
-        self._observe, self._version = placement.observing(mode, self.count), placement.version
+        self._act = placement.acting(self._acting, self.count)
+        self._observe = placement.observing(mode if self.collects else "evaluate", self.count)
+        self._version = placement.version
 
     def get_state(self) -> dict[str, Any]:
         """The running episodes, between steps."""
@@ -72,8 +83,11 @@ class Actor:
         if len(terminated):
             self._move_on(step.rows, actions, step.reward, terminated, following)
         if step.restarted is not None and step.first is not None:
-            started = self._start(checked(step.first), self.counts_restarts)
-            self.episodes = self._with_rows(step.restarted, started)
+            self.restart(step.restarted, step.first)
+
+    def restart(self, rows: Rows, first: Observed) -> None:
+        """Begin new episodes in some environments."""
+        self.episodes = self._with_rows(rows, self._start(checked(first), self.counts_restarts))
 
     def advance(self, observed: Observed) -> None:
         """Move evaluation episodes on to new observations, whatever led there."""

@@ -9,6 +9,7 @@ import numpy as np
 from graphrl import demonstrations
 from graphrl.agents import checkpoints
 from graphrl.agents.checkpoints import Folder
+from graphrl.agents.fine_tuning import start_from
 from graphrl.agents.imitating import add_demonstrations, add_named_demonstrations
 from graphrl.agents.learner import Learner
 from graphrl.agents.live import Live
@@ -72,6 +73,7 @@ class Agent:
         state_space: AnySpace | None = None,
         backend: str = "auto",
         seed: int | None = None,
+        weights: Folder | None = None,
     ) -> "Agent":
         """Build an agent.
 
@@ -83,6 +85,8 @@ class Agent:
             state_space: With those two, for a team that has a global state.
             backend: "numpy", "torch", "tensorflow", or "auto" for the fastest one installed.
             seed: By default the spec's `run.seed`.
+            weights: A checkpoint or run folder whose weights and statistics to start from. The
+                clocks, the optimizers and the memory are new.
         """
         algorithm = Algorithm.from_spec(spec).clone()
         algorithm.run = run = algorithm.run.changed(
@@ -100,6 +104,8 @@ class Agent:
         agent = cls(algorithm, codec, backend, None, source is not None and stacks_frames(source))
         if env is not None and not isinstance(env, str):
             algorithm.run = agent.live.adopt(run, env)
+        if weights is not None:
+            start_from(agent, weights)
         add_named_demonstrations(agent)
         return agent
 

@@ -120,7 +120,7 @@ class CompiledWorker:
         starts, finished = worker.start_ticks.tolist(), []
         columns = (ends + worker.ticks + 1).tolist(), rows.tolist(), scores[ends, rows].tolist()
         for end, row, score in zip(*columns, strict=True):
-            finished.append(Finished(row, score, end - starts[row]))
+            finished.append(Finished(row, score, end - starts[row], {}))
             starts[row] = end
         worker.returns[:], worker.start_ticks[:] = progress.returns, starts
         worker.ticks += ticks

@@ -8,7 +8,7 @@ import numpy as np
 from graphrl.envs import Environments
 from graphrl.envs.blaming import BadValueError
 from graphrl.errors import DataError
-from graphrl.spaces.codec import ALL_ROWS, Step
+from graphrl.spaces.codec import ALL_ROWS, Info, Step
 
 PAUSE_EVERY_STEPS = 250
 """How often training attends to its progress bar and checkpoints."""
@@ -28,6 +28,8 @@ class Finished(NamedTuple):
     env: int
     total_reward: float
     length: int
+    info: Info
+    """What the environment gave with the last step."""
 
 
 class Worker:
@@ -91,6 +93,7 @@ class Worker:
             scores = dict.fromkeys(np.arange(self.envs.count)[step.rows][step.ended].tolist())
         for env, recorded in scores.items():
             total = float(self.returns[env]) if recorded is None else recorded
-            finished.append(Finished(env, total, self.ticks - int(self.start_ticks[env])))
+            length, info = self.ticks - int(self.start_ticks[env]), (step.infos or {}).get(env, {})
+            finished.append(Finished(env, total, length, info))
             self.returns[env], self.start_ticks[env] = 0, self.ticks
         return finished

@@ -4,13 +4,14 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
-from graphrl.algorithms.base import Algorithm, Episodes
+from graphrl.algorithms.base import Algorithm, Decision, Episodes
 from graphrl.components.batches import Batch
 from graphrl.components.memories.transitions import use_masks
 from graphrl.errors import BuildError
-from graphrl.graph import Builder, EntryPoint, Mode, with_episode_state
+from graphrl.graph import Builder, EntryPoint, Mode, in_mode, with_episode_state
 from graphrl.graph.builder import BATCH_SIZE
 from graphrl.graph.episodes import States
+from graphrl.host import SAMPLING
 from graphrl.ops import Tensor
 from graphrl.spaces import unbounded
 from graphrl.spaces.codec import Codec, Observed
@@ -54,6 +55,10 @@ def build(algorithm: Algorithm, codec: Codec, seed: int) -> Builder:
         episodes = episodes._replace(network_state=decision.network_state)
         outcome = unbounded(()), unbounded((), bool), observed
         add(f"{mode}/observe", algorithm.observe, episodes, decision, *outcome, mode=mode)
+        if mode == "evaluate":
+            add(
+                "evaluate/sample", functools.partial(_sample, algorithm), episodes, False, mode=mode
+            )
     for name, more in algorithm.value_functions().items():
         add(name, functools.partial(_value, algorithm, name), episodes, *more, mode="evaluate")
 
@@ -80,6 +85,11 @@ def _shapes(states: States) -> dict[str, tuple[tuple[int, ...], str]]:
     return {
         path: ((x.shape[0] // BATCH_SIZE, *x.shape[1:]), x.dtype.name) for path, x in states.items()
     }
+
+
+def _sample(algorithm: Algorithm, episodes: Episodes, may_warm_up: bool) -> Decision:
+    with in_mode("evaluate", SAMPLING):
+        return algorithm.act(episodes, may_warm_up)
 
 
 def _value(algorithm: Algorithm, name: str, episodes: Episodes, *more: Tensor) -> Tree:

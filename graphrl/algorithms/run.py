@@ -28,6 +28,8 @@ class Run(Spec, type=None):
     """Steps between evaluations, of which a run folder keeps the best policy."""
     evaluation_episodes: PositiveInt = 20
     """Episodes in each evaluation."""
+    evaluate_by_sampling: bool = False
+    """Evaluations draw from the policy, in place of taking its most likely action."""
     target_return: float | None = None
     """Stop once an evaluation's mean return reaches this."""
     log_every_steps: PositiveInt = 1000

@@ -133,7 +133,8 @@ def evaluate(options: Namespace) -> None:
         "std_return": scores.std_return,
         "steps": agent.steps,
     }
-    print(json.dumps(figures | vars(scores)) if options.json else _summary(scores))
+    episodes = {"returns": scores.returns, "lengths": scores.lengths}
+    print(json.dumps(figures | episodes) if options.json else _summary(scores))
     if options.video is not None:
         video.record_video(agent, options.video, options.env, options.seed)
 

@@ -117,7 +117,8 @@ class EnvList(Environments):
         else:
             latest = replace_rows(step.following.observation, restarted, first.observation)
             self._latest = Observed(latest, None)
-        return Step(*step[:5], restarted, first, scores)
+        last_infos = {row: ending.info for row, ending in endings.items()}
+        return Step(*step[:5], restarted, first, scores, last_infos)
 
     def get_state(self) -> dict[str, Any]:
         return {

@@ -7,6 +7,7 @@ from gymnasium.wrappers import RecordEpisodeStatistics
 
 from graphrl.envs.layers import AnyEnv, layers
 from graphrl.spaces.codec import Info
+from graphrl.spaces.team_codec import STATE_KEY
 
 
 def recorded_return(info: Info | None) -> float | None:
@@ -34,17 +35,20 @@ class Ending(NamedTuple):
 
     score: float | None
     game: int | None
+    info: Info
     unrecorded_steps: int = 0
     """How many steps the recorder had counted, if the episode was ended outside it."""
 
     @classmethod
     def of(cls, info: Info | None, recorder: AnyEnv | None = None) -> "Ending":
         """From the info of an episode's last step."""
+        # A reset may reuse the dict, and a team's global state is no part of it.
+        info = {key: value for key, value in (info or {}).items() if key != STATE_KEY}
         score = recorded_return(info)
         if score is None and recorder is not None:
             so_far = float(np.sum(recorder.episode_returns))
-            return cls(so_far, game_of(info), recorder.episode_lengths)
-        return cls(score, game_of(info))
+            return cls(so_far, game_of(info), info, recorder.episode_lengths)
+        return cls(score, game_of(info), info)
 
     def goes_on(self, next_info: Info | None, recorder: AnyEnv | None = None) -> bool:
         """Whether only a life was lost."""

@@ -120,42 +120,43 @@ class Vectorized(Environments):
             observations, info = self._call(self.env.reset, options=options)
             seen, own = self._encode(observations, info), [_share(info, x) for x in step.ended]
         else:
+            # Without a final info, as in ale-py, the info itself tells of the episode that ended.
             endings = [Ending.of(x | x.get("final_info", {})) for x in map(dict, own)]
+            endings = [x._replace(info=x.info.get("final_info", x.info)) for x in endings]
             step = step._replace(following=self._with_last(step, own))
             if self._plays_on:  # Its info is that of the next game, if one has begun.
                 for position, row in enumerate(step.ended):
                     game, self._games[row] = self._games[row], endings[position].game
                     endings[position] = endings[position]._replace(game=game)
-        scores: dict[int, float | None] = {}
+        over: dict[int, Ending] = {}
         for row, ending, following in zip(step.ended, endings, own, strict=True):
-            self._settle(row, ending, following, scores)
-        return step._replace(restarted=restarted, first=take_rows(seen, restarted), scores=scores)
+            self._settle(row, ending, following, over)
+        return _scored(step._replace(restarted=restarted, first=take_rows(seen, restarted)), over)
 
-    def _settle(
-        self, row: int, ending: Ending, next_info: Info, scores: dict[int, float | None]
-    ) -> None:
-        """Enter the row in `scores`, unless its game goes on."""
+    def _settle(self, row: int, ending: Ending, next_info: Info, over: dict[int, Ending]) -> None:
+        """Enter the row in `over`, unless its game goes on."""
         if ending.goes_on(next_info):
             self._lost_lives.add(row)
             return
         # A recorder around ale-py's vector environment has counted only the last life.
-        scores[row] = None if self._plays_on and row in self._lost_lives else ending.score
+        is_partial = self._plays_on and row in self._lost_lives
+        over[row] = ending._replace(score=None) if is_partial else ending
         self._lost_lives.discard(row)
 
     def _reset_next_step(self, step: Step, done: np.ndarray, info: Infos) -> Step:
         resetting, self._resetting = self._resetting, done if step.ended else None
         undecided, self._undecided = self._undecided, {}
-        scores: dict[int, float | None] = {}
+        over: dict[int, Ending] = {}
         for row, ending in undecided.items():
-            self._settle(row, ending, _share(info, row), scores)
-            if self._plays_on and row not in scores and resetting is not None:
+            self._settle(row, ending, _share(info, row), over)
+            if self._plays_on and row not in over and resetting is not None:
                 resetting[row] = False
         for row in step.ended:
             ending = Ending.of(own := _share(info, row))
             if ending.game is not None and own.get("lives"):
                 self._undecided[row] = ending
             else:
-                self._settle(row, ending._replace(game=None), {}, scores)
+                self._settle(row, ending._replace(game=None), {}, over)
         seen, starts = step.following, np.zeros(self.count, bool)
         if resetting is not None and resetting.any():
             rows, starts = np.flatnonzero(~resetting), resetting
@@ -167,7 +168,7 @@ class Vectorized(Environments):
             starts[list(self._undecided)] = True
         if len(restarted := np.flatnonzero(starts)):
             step = step._replace(restarted=restarted, first=take_rows(seen, restarted))
-        return step._replace(scores=scores)
+        return _scored(step, over)
 
     def _with_last(self, step: Step, infos: list[Info]) -> Observed:
         """The observations of a step in same-step mode, with the last ones where episodes ended."""
@@ -188,6 +189,11 @@ class Vectorized(Environments):
             effect = "so that state's value counts all actions; next-step mode has no such gap"
             print(f"graphrl: {problem}, {effect}", file=sys.stderr)
         return self.codec.replace_rows(step.following, np.array(step.ended), last)
+
+
+def _scored(step: Step, over: dict[int, Ending]) -> Step:
+    scores = {row: ending.score for row, ending in over.items()}
+    return step._replace(scores=scores, infos={row: ending.info for row, ending in over.items()})
 
 
 class _KeepsLast(Proxy):

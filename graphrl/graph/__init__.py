@@ -3,7 +3,7 @@
 from graphrl.graph.builder import Builder
 from graphrl.graph.component import Borrowed, Component, graph_fn
 from graphrl.graph.episodes import EpisodeState, with_episode_state
-from graphrl.graph.frame import Mode, in_mode, mode, without_gradients
+from graphrl.graph.frame import Mode, in_mode, is_sampling, mode, without_gradients
 from graphrl.graph.graph import EntryPoint, Graph
 from graphrl.graph.storage import Storage
 from graphrl.graph.variable import Counter, Pack, Variable
@@ -22,6 +22,7 @@ __all__ = [
     "Variable",
     "graph_fn",
     "in_mode",
+    "is_sampling",
     "mode",
     "with_episode_state",
     "without_gradients",

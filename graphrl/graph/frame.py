@@ -11,7 +11,7 @@ from graphrl.errors import BuildError
 from graphrl.graph.episodes import StatesOfCall
 from graphrl.graph.storage import Storage
 from graphrl.graph.variable import Counter, Pack, Variable
-from graphrl.host import Host, Stream
+from graphrl.host import SAMPLING, Host, Stream
 from graphrl.ops import Primitives, Replica, Shape, Tensor
 from graphrl.tree import Tree
 
@@ -130,6 +130,12 @@ def current_builder() -> "Builder":
 def mode() -> Mode:
     """Why the graph is running: to collect experience, to learn from it, or to evaluate."""
     return ops.active.get().mode
+
+
+def is_sampling() -> bool:
+    """Whether a stochastic policy is to draw: while collecting, and if an evaluation asks."""
+    frame = ops.active.get()
+    return frame.mode == "collect" or frame.purpose == SAMPLING
 
 
 @contextlib.contextmanager

@@ -48,6 +48,8 @@ class Step(NamedTuple):
 
     A game may last for several episodes, one for each life. By default, each episode is a game.
     """
+    infos: Mapping[int, Info] | None = None
+    """The last info of those games, where they gave one."""
 
 
 _read_rewards = Reader(unbounded(()), "reward")

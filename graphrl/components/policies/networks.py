@@ -6,7 +6,7 @@ from graphrl.components.layers.containers import Features
 from graphrl.components.layers.dense import Dense
 from graphrl.components.policies.continuous import Continuous
 from graphrl.components.policies.product import Product
-from graphrl.graph import Component, mode
+from graphrl.graph import Component, is_sampling
 from graphrl.ops import Tensor
 from graphrl.spaces import Branches
 from graphrl.tree import Tree
@@ -38,9 +38,9 @@ class Policy(Component, type=None):
         return self.distribution(self.output(in_order(self.network, observation)), mask)
 
     def act(self, observation: Tree, mask: Tensor | None) -> Tensor:
-        """A draw while collecting, and else the greedy action."""
+        """A draw while sampling, and else the greedy action."""
         distribution = self.distribution
-        choose = distribution.sample if mode() == "collect" else distribution.greedy
+        choose = distribution.sample if is_sampling() else distribution.greedy
         return choose(self(observation, mask))
 
 
