@@ -1,6 +1,7 @@
 """Any component as the root of a graph, with no agent."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -91,8 +92,8 @@ def add_entry_point(
 def method_of(component: Component, name: str) -> Callable[..., Tree]:
     """A component's method, or an error that says which it has."""
     if not callable(method := getattr(component, name, None)):
-        kinds = type(component).__mro__
-        marked = {key for x in kinds for key, y in vars(x).items() if hasattr(y, "is_graph_fn")}
+        functions = inspect.getmembers_static(type(component), inspect.isfunction)
+        marked = [key for key, function in functions if hasattr(function, "is_graph_fn")]
         raise BuildError(f"{type(component).__name__}: {unknown('graph function', name, marked)}")
     return method
 

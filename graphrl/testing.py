@@ -40,10 +40,14 @@ def _loss_of(algorithm: Algorithm, given: Sequence[Tree], seed: int) -> Builder:
     builder = building.build(algorithm, codec, seed)
     batch = builder.add("batch", EntryPoint(algorithm.example_batch, (), "learn")).outputs
     mask, actions = codec.branches.mask_space(), codec.branches.encoded_space
-    batch = batch._replace(action=actions, share=spaces.Box(1, 1, ()), mask=mask)
+    stored = builder.graph.entry_points["collect/start"].outputs.observation  # Never windows.
+    batch = batch._replace(
+        observation=stored, action=actions, share=spaces.Box(1, 1, ()), mask=mask
+    )
     if isinstance(algorithm, OffPolicy):
-        outcome = batch.outcome._replace(mask=mask)
-        batch = batch._replace(outcome=outcome, weight=spaces.Box(0, 1, ()))
+        outcome = batch.outcome._replace(observation=stored, mask=mask)
+        first = batch.first_outcome and outcome
+        batch = batch._replace(outcome=outcome, first_outcome=first, weight=spaces.Box(0, 1, ()))
     builder.graph.entry_points.clear()
 
     def loss(batch: Tree) -> tuple[ops.Tensor, Tree]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from graphrl import ops, tree
 from graphrl.graph import without_gradients
 from graphrl.graph.episodes import States, Timeline, with_episode_state
+from graphrl.graph.frame import rearrange
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
@@ -31,7 +32,7 @@ class Windows(NamedTuple):
 
 
 def _by_rows(observations: Tree) -> Tree:
-    return tree.map_leaves(lambda x: ops.reshape(x, (-1, *x.shape[2:])), observations)
+    return rearrange(lambda x: ops.reshape(x, (-1, *x.shape[2:])), observations)
 
 
 def in_order(network: Callable[[Tree], Tree], observation: Tree) -> Tree:
@@ -64,7 +65,7 @@ def _each_step(function: Callable[[Tree], Tree] | None, observation: Tree) -> Tr
 
     def apply(steps: Tree) -> Tree:
         leading = tree.leaves(steps)[0].shape[:2]
-        return tree.map_leaves(
+        return rearrange(
             lambda x: ops.reshape(x, (*leading, *x.shape[1:])), function(_by_rows(steps))
         )
 

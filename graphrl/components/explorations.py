@@ -29,6 +29,13 @@ class Exploration(Component, type=None):
 
     default_type = "epsilon_greedy"
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: object) -> None:
+        if "__call__" not in vars(cls):
+            cls.refuse_methods(
+                "define the graph function __call__(actions, mask)", "explore", "perturb"
+            )
+
     def model_post_init(self, context: object) -> None:
         self.is_team = False
         """Whether each branch is an agent, which explores by itself."""

@@ -189,6 +189,10 @@ class Builder:
             self._running[-1].sources.setdefault(writer, self._ranked(rows))
         return rows
 
+    def rearranged(self, result: Tensor, source: Tensor) -> Tensor:
+        """A result with other leading axes than its source, whose members are of the same space."""
+        return self._known(tag(result, origin_of(result)), Ranked(self._ranked(source).space))
+
     def _known(self, array: Tensor, space: Ranked) -> Tensor:
         self._spaces[id(array)] = array, space
         return array

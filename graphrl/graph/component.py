@@ -53,6 +53,13 @@ class Component(Spec, type=None):
     else:
         create_variables = _create_no_variables
 
+    @classmethod
+    def refuse_methods(cls, advice: str, *names: str) -> None:
+        """Refuse a subclass with methods of an earlier version, which would else be ignored."""
+        for name in names:
+            if callable(getattr(cls, name, None)):
+                raise TypeError(f"{cls.__name__}.{name} is no longer called so; {advice}")
+
     def attributes(self) -> dict[str, Any]:
         """Everything that this component holds, by key."""
         return tree.keyed_leaves({k: v for k, v in vars(self).items() if not k.startswith("__")})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import numpy as np
 
-from graphrl import ops
+from graphrl import ops, tree
 from graphrl.errors import BuildError
 from graphrl.graph.episodes import StatesOfCall
 from graphrl.graph.storage import Storage
@@ -125,6 +125,13 @@ def current_builder() -> "Builder":
     if (builder := ops.active.get().builder) is None:
         raise BuildError("this can be done only while the graph is built")
     return builder
+
+
+def rearrange(function: Callable[..., Tensor], values: Tree, *others: Tree) -> Tree:
+    """Apply a function to each leaf that changes only its leading axes, so it keeps its space."""
+    results = tree.map_leaves(function, values, *others)
+    builder = ops.active.get().builder
+    return results if builder is None else tree.map_leaves(builder.rearranged, results, values)
 
 
 def mode() -> Mode:

@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 import graphrl
 from graphrl import BuildError, DataError, DivergenceError
 from graphrl.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from graphrl.testing import ComponentTest
 from tests.helpers import (
     Chain,
     Counter,
@@ -216,9 +217,8 @@ def test_each_pass_of_an_update_has_its_own_noise():
 
 def test_epsilon_draws_one_coin_for_each_environment():
     exploration = graphrl.components.EpsilonGreedy(epsilon=0.25)
-    actions = exploration.explore(
-        np.full((4000, 2), -1), np.ones((4000, 2, 3), bool), 0, np.random.default_rng(0)
-    )
+    test = ComponentTest(exploration, MultiDiscrete([3, 3]), Box(1, 1, (2, 3), bool))
+    actions = test(np.full((4000, 2), -1), np.ones((4000, 2, 3), bool))
     assert ((actions[:, 0] >= 0) == (actions[:, 1] >= 0)).all()
     assert np.bincount(actions[:, 0] + 1) / 4000 == pytest.approx([0.75, *[0.25 / 3] * 3], abs=0.02)
 

@@ -10,7 +10,7 @@ import graphrl
 from graphrl import DataError, SpecError, demonstrations
 from graphrl.demonstrations import Episode
 from graphrl.spaces import Dict, Discrete, MultiDiscrete, Tuple
-from tests.helpers import Chain, Counter, Noise, floats, make_agent, memory_size, stored
+from tests.helpers import Chain, Counter, Noise, floats, make_agent, memory_size, on_host, stored
 
 GOOD = Episode([[10], [11], [12]], [0, 1], [1, 2], terminated=True)
 
@@ -39,7 +39,7 @@ def test_demonstrations_are_never_evicted(memory):
         [1, 2] * 2,
     )
     assert held.outcome.discount[:4].tolist() == [0, 0, 0.25, 0.5]
-    assert set(agent.learner.memory.draw((5000,), 0, np.random.default_rng(0))[0]) >= {0, 1, 2, 3}
+    assert set(on_host(agent, agent.algorithm.memory.sample, 5000).slots) >= {0, 1, 2, 3}
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import graphrl
 from graphrl import DataError, SpecError
-from graphrl.components.batches import Assessment, Batch
+from graphrl.components.batches import Assessment, RolloutBatch
 from graphrl.spaces import Box, Dict, Discrete
 from tests.agents.test_agent import own_loop
 from tests.helpers import (
@@ -21,6 +21,8 @@ from tests.helpers import (
     floats,
     linear,
     make_agent,
+    on_host,
+    records,
 )
 
 FROZEN = {"type": "sgd", "learning_rate": 0}
@@ -54,7 +56,7 @@ def one_update(backend, **fields):
     before = Assessment(
         np.log(f32(0.5, 0.5, 0.5, 0.5)), f32(0, 0, 2, 1), f32(2, 2, -1, -1), f32(3, -1, 0, 1)
     )
-    batch = Batch(np.zeros(4, int), np.array([[0], [1], [0], [1]]), None, assessment=before)
+    batch = RolloutBatch(np.zeros(4, int), np.array([[0], [1], [0], [1]]), before)
     return agent.executor.function("learn_with_values")(batch)[0]
 
 
@@ -191,11 +193,12 @@ def test_replayed_windows_give_what_acting_gave(shared):
         )
         np.testing.assert_allclose(values["values"][real], batch.assessment.value[real], atol=1e-5)
     # Those were made from recorded states. An episode played from its start gives them too.
-    ring = agent.learner.ring
-    slot = next(s for s in range(3, 40) if s not in ring.successor[:s] and ring.successor[s] > s)
-    agent.act(ring.observation[slot], explore=False, info={})
-    expected = agent.learner.assess(ring.successor[[slot]])[1]
-    assert agent.state_value(ring.next_observation[slot]) == pytest.approx(expected[0], abs=1e-5)
+    held, rollouts = records(agent), agent.algorithm.rollouts
+    successor = on_host(agent, rollouts.successors, np.arange(100))
+    slot = next(s for s in range(6, 40) if s not in successor[:s] and successor[s] > s)
+    agent.act(held.observation[slot], explore=False, info={})
+    expected = agent.learner.assess(on_host(agent, rollouts.read, successor[[slot]])).value
+    assert agent.state_value(held.next_observation[slot]) == pytest.approx(expected[0], abs=1e-5)
 
 
 def test_rewards_are_scaled_by_the_deviation_of_running_returns():
@@ -215,8 +218,9 @@ def test_the_kl_stop_ends_a_rollout_after_an_epoch():
 def test_on_tensorflow_all_epochs_are_one_call():
     pytest.importorskip("tensorflow")
     agent, calls = make_agent("CartPole-v1", "tensorflow", **PPO), []
-    inner = agent.learner._round
-    agent.learner._round = lambda batch: calls.append(len(batch.action)) or inner(batch)
+    agent.learner._bind()
+    inner = agent.learner._learn_each
+    agent.learner._learn_each = lambda batch: calls.append(len(batch.action)) or inner(batch)
     assert (graphrl.train(agent, steps=100).updates, calls, len(inner.traces)) == (20, [10, 10], 1)
 
 
@@ -224,7 +228,7 @@ def test_an_own_loop_learns_from_draws_that_the_bounds_clipped():
     env = Chain(lambda rng, action: 0, Box(f32(0, -5), f32(1, 10)), length=50)
     agent = make_agent(env, type="ppo", distribution={"type": "normal", "initial_std": 5})
     own_loop(agent, env, 40)
-    assert np.abs(agent.learner.ring.action).max() > 3
+    assert np.abs(records(agent).action).max() > 3
     assert agent.update()["entropy"] > 5
     assert agent.updates == 10
 

@@ -3,9 +3,9 @@ import pytest
 
 import graphrl
 from graphrl import SpecError
-from graphrl.spaces import Ranked
+from graphrl.spaces import Box, Dict, Discrete, Ranked
 from graphrl.testing import ComponentTest
-from tests.helpers import Counter, floats, make_agent, update_on
+from tests.helpers import Counter, batch_at, floats, make_agent, on_host, records, update_on
 
 GRU = {"type": "gru", "units": 5}
 
@@ -57,16 +57,16 @@ def test_replay_sees_the_values_that_acting_saw(backend, layer):
         for count in range(start, start + length + 1):
             values[count] = agent.q_values([count])
             agent.act([count], explore=False)
-    ring = agent.learner.memory.steps
-    slots, real = ring.windows(np.arange(24))
+    samples, (slots, real) = batch_at(agent, range(24))
     assert all(drawn in slots[:, drawn] for drawn in range(24))
-    _, errors = update_on(agent, agent.learner.read(slots, None, real))
-    for slot, error in zip(slots[real], errors[real.ravel()], strict=True):
-        reward, discount, following, _ = ring.outcome(np.array([slot]), 2, 0.5)
-        target = reward[0] + discount[0] * values[following.item()].max()
-        assert error == pytest.approx(
-            abs(target - values[ring.observation[slot, 0]][ring.action[slot, 0]]), abs=1e-5
-        )
+    _, errors = update_on(agent, samples)
+    held = records(agent)
+    for slot, error in zip(slots[real > 0], errors[real.ravel() > 0], strict=True):
+        count = held.observation[slot, 0]
+        steps = min(2, (7 if count >= 0 else -5) - count)
+        discount = 0 if count + steps == 7 else 0.5**steps
+        target = 1 + 0.5 * (steps - 1) + discount * values[count + steps].max()
+        assert error == pytest.approx(abs(target - values[count][held.action[slot, 0]]), abs=1e-5)
 
 
 def test_windows_stay_inside_their_episode_when_the_ring_wraps():
@@ -76,11 +76,10 @@ def test_windows_stay_inside_their_episode_when_the_ring_wraps():
     )
     for steps in (12, 16, 26):
         graphrl.train(agent, envs, steps)
-        ring = agent.learner.memory.steps
-        slots, real = ring.windows(np.arange(11))
-        history = ring.history(slots, 1)
+        samples, (slots, real) = batch_at(agent, range(11))
+        history = samples.observation
         seen = np.concatenate([history.burn_in, history.observations])[..., 0]
-        counts = np.concatenate([history.started, real])
+        counts = np.concatenate([history.started, real > 0])
         assert (np.diff(seen, axis=0)[counts] == 1).all()
         assert all(drawn in slots[:, drawn] for drawn in range(11))
 
@@ -88,17 +87,15 @@ def test_windows_stay_inside_their_episode_when_the_ring_wraps():
 def test_every_step_has_the_same_expected_weight():
     agent = make_agent(Counter(5), sequence_steps=4)
     graphrl.train(agent, Counter(5), 5)
-    slots, real = agent.learner.memory.steps.windows(np.arange(5))
-    assert (
-        np.bincount(slots.ravel(), agent.learner.read(slots, None, real).share).tolist() == [4] * 5
-    )
+    samples, drawn = batch_at(agent, range(5))
+    assert np.bincount(drawn.slots.ravel(), samples.share).tolist() == [4] * 5
 
 
 def test_a_window_has_one_priority():
     agent = make_agent(Counter(6), network=[GRU], sequence_steps=3, memory={"type": "prioritized"})
     graphrl.train(agent, Counter(6), 6)
     agent.update()
-    masses = agent.learner.memory.tree.masses[:6].reshape(2, 3)
+    masses = on_host(agent, agent.algorithm.memory.masses, np.arange(6)).reshape(2, 3)
     assert (masses == masses[:, :1]).all()
     assert 1 != masses[0, 0] != masses[1, 0]
 
@@ -107,13 +104,15 @@ def test_acting_state_is_kept_for_each_environment_and_reset_with_its_episode(ba
     envs = [Counter(2), Counter(3)]
     agent = make_agent(envs, backend, network=[GRU], act_on="backend")
     with agent.spec.run.open(envs, agent.codec, None) as group:
-        actor = graphrl.agents.actor.Actor(agent, "evaluate", group.reset(0))
+        actor = graphrl.agents.actor.Actor(agent.placement, "evaluate", group.reset(0))
         states = {}
         for _ in range(12):
             actions = actor.act()
             actor.follow(actions, group.step(actions))
             for count, state in zip(
-                actor.seen.observation[:, 0], *actor.network_state.values(), strict=True
+                actor.observed.observation[:, 0],
+                *actor.episodes.network_state.values(),
+                strict=True,
             ):
                 np.testing.assert_allclose(states.setdefault(count, state), state, atol=1e-6)
     assert [states[count].any() for count in (0, 2)] == [False, True]
@@ -136,3 +135,15 @@ def test_memory_is_needed_and_used():
         scores.append(graphrl.evaluate(agent, episodes=100).mean_return)
     assert scores[0] == 1
     assert scores[1] < 0.4  # Guessing gets 0.25.
+
+
+@pytest.mark.parametrize("preprocessors", [[], [{"type": "standardize"}]])
+@pytest.mark.parametrize("kind", ["dqn", "sac"])
+def test_a_target_network_reads_windows_as_the_online_one_reads_steps(kind, preprocessors):
+    space = Dict(cell=Discrete(5), flags=Box(0, 1, (2,), np.uint8))
+    fields = {"type": kind, "network": [GRU], "sequence_steps": 3, "preprocessors": preprocessors}
+    agent = make_agent((space, Discrete(2)), **fields)
+    seen = {"cell": np.arange(5), "flags": np.ones((5, 2), np.uint8)}
+    seen = on_host(agent, agent.algorithm.after_memory, seen)
+    online, target = agent.algorithm.online, agent.algorithm.target
+    np.testing.assert_array_equal(*(on_host(agent, x.features, seen) for x in (online, target)))

@@ -20,6 +20,7 @@ from tests.helpers import (
     floats,
     linear,
     make_agent,
+    records,
     update_on,
 )
 
@@ -70,7 +71,7 @@ def test_continuous_update_matches_one_written_in_torch(backend):
         rng.uniform(-1, 1, (4, n)).astype(np.float32) for n in (3, 3, 2, 1)
     )
     update_on(agent, Batch(state, action, Outcome(reward[:, 0], f32(0.9, 0.9, 0, 0.9), following)))
-    draws = graphrl.seeding.generator(0, "learn")
+    draws = graphrl.seeding.generator(0, "learn/normal")
 
     def policy(x):
         mean, log_std = (x @ w["policy/output/kernel"] + w["policy/output/bias"]).chunk(2, 1)
@@ -161,7 +162,7 @@ def noise(exploration, length):
     agent.set_weights({"policy/output/kernel": np.zeros((8, 1))})
     graphrl.train(agent, envs, 500 * 2 * length)
     assert agent.act(0, explore=False) == 0
-    return np.concatenate(agent.learner.ring.action[: agent.steps].reshape(2, length, 500), 1).T
+    return np.concatenate(records(agent).action.reshape(2, length, 500), 1).T
 
 
 def test_gaussian_noise_is_independent():

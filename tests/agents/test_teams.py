@@ -4,7 +4,16 @@ import pytest
 import graphrl
 from graphrl import BuildError, DataError, tree
 from graphrl.spaces import Box, Dict, Discrete
-from tests.helpers import Crowd, assert_same_weights, dense, floats, make_agent, stored, update_on
+from tests.helpers import (
+    Crowd,
+    assert_same_weights,
+    batch_at,
+    dense,
+    floats,
+    make_agent,
+    stored,
+    update_on,
+)
 
 pettingzoo = pytest.importorskip("pettingzoo")
 pytest.importorskip("mpe2")
@@ -49,6 +58,7 @@ def test_agents_leave_and_join(backend):
 def test_permuting_a_batch_permutes_its_losses_and_absent_agents_do_not_count(backend, kind, share):
     agent = collected(Crowd(), backend, share_parameters=share, **KINDS[kind] | FROZEN)
     samples, order = stored(agent), np.random.default_rng(0).permutation(10)
+    samples.outcome.reward[:] += np.arange(10) / 100  # Two steps may have one state and action.
     metrics, errors = update_on(agent, samples)
     assert len(set(errors)) == 10
     np.testing.assert_allclose(
@@ -79,9 +89,9 @@ def test_padding_does_not_enter_the_loss(backend, kind):
     losses = []
     for length in (5, 6):
         agent = collected(Crowd(), backend, sequence_steps=length, **fields)
-        slots, real = agent.learner.memory.steps.windows(np.array([2, 9, 5]))
-        assert real.sum() == 15
-        losses.append(update_on(agent, agent.learner.read(slots, None, real))[0])
+        samples, drawn = batch_at(agent, [2, 9, 5])
+        assert drawn.real.sum() == 15
+        losses.append(update_on(agent, samples)[0])
     assert losses[1] == pytest.approx(losses[0], rel=1e-4, abs=1e-6)
 
 

@@ -1,18 +1,21 @@
 """Every built-in component, on every backend, in values and gradients."""
 
+import types
+
 import numpy as np
 import pytest
 
 import graphrl
-from graphrl import Component, components, graph_fn, ops
+from graphrl import Component, components, graph_fn, ops, seeding
 from graphrl.components.batches import Batch
 from graphrl.components.optimizers import Optimizer
 from graphrl.components.values.heads import ActionHead
 from graphrl.execution.choosing import installed_backends
-from graphrl.spaces import Box, Dict, Discrete, MultiDiscrete, Ranked, Tuple, unbounded
+from graphrl.spaces import Box, Branches, Dict, Discrete, MultiDiscrete, Ranked, Tuple, unbounded
 from graphrl.spec import registered
 from graphrl.testing import ComponentTest
 from tests.components.test_advantages import SPACES
+from tests.components.test_memories import check_against_a_list, check_priorities_against_an_array
 from tests.helpers import Crowd, assert_same_weights, dense, floats, make_agent
 
 BYTES = Box(0, 255, (9, 8, 3), np.uint8)
@@ -61,12 +64,16 @@ VALUES = {
     "iqn": {"quantiles": 4, "target_quantiles": 6},
     "fqf": {"quantiles": 4, "entropy_bonus": 0.1},
 }
-# These run on the host, or are roots, so they are compared through whole agents.
+MEMORIES = ("replay", "prioritized")
+EXPLORATIONS = {
+    "epsilon_greedy": {"epsilon": 0.5},
+    "gaussian_noise": {"std": 0.7},
+    "ornstein_uhlenbeck": {"std": 0.7, "theta": 0.5, "time_step": 0.25},
+}
+# These are roots, so they are compared through whole agents.
 IN_AGENTS = {
-    "dqn": {},
-    "epsilon_greedy": {"exploration": {"type": "epsilon_greedy", "epsilon": 0.5}},
-    "prioritized": {"memory": {"type": "prioritized"}},
-    "replay": {"memory": {"type": "replay", "capacity": 50}},
+    "dqn": {"warmup_steps": 40},
+    "pqn": {"type": "pqn", "rollout_steps": 40, "batch_size": 20, "optimizer": {"type": "sgd"}},
 }
 TEAMS = {"vdn": {}, "qmix": {}, "qtran": {"variant": "alt"}, "had3qn": {}}
 DISTRIBUTIONS = {"normal": {}, "squashed_normal": {}, "beta": {}}
@@ -76,7 +83,6 @@ POLICIES = {
     "a2c": {"type": "a2c"},
     "impala": {"type": "impala", "rollout_steps": 40},
     "sac": (SAC := {"type": "sac", "network": dense(8), "batch_size": 8, "warmup_steps": 60}),
-    "gaussian_noise": SAC | {"exploration": {"type": "gaussian_noise"}, "act_on": "backend"},
     "ornstein_uhlenbeck": SAC
     | {"exploration": {"type": "ornstein_uhlenbeck"}, "act_on": "backend"},
 }
@@ -92,6 +98,8 @@ def test_every_component_is_covered():
         *SCHEDULES,
         *OPTIMIZERS,
         *VALUES,
+        *MEMORIES,
+        *EXPLORATIONS,
         *IN_AGENTS,
         *TEAMS,
         *DISTRIBUTIONS,
@@ -195,20 +203,81 @@ def test_dqfd():
     ).assert_backends_agree()
 
 
+@pytest.mark.parametrize("name", MEMORIES)
+def test_memory(name, backend):
+    space = Dict(mixed=MIXED, image=BYTES, flags=Box(0, 1, (13, 10), bool))
+    check_against_a_list(name, space, 7, [[True, True, t % 2 > 0] for t in range(5)], backend)
+
+
+def test_priorities(backend):
+    check_priorities_against_an_array([(9, seed) for seed in range(8)], backend)
+
+
+class Exploring(Component, type=None):
+    exploration: components.Exploration
+
+    def create_variables(self, actions, mask):
+        self.exploration.prepare(Branches(actions))
+
+    @graph_fn
+    def __call__(self, actions, mask):
+        return self.exploration(actions, mask)
+
+
+def exploring(name, actions, mask, backend):
+    part = Exploring(exploration={"type": name} | EXPLORATIONS[name])
+    return ComponentTest(part, actions, mask, backend=backend, mode="collect")
+
+
+def test_epsilon_greedy(backend):
+    test = exploring("epsilon_greedy", MultiDiscrete([4, 4]), Box(0, 1, (2, 4), bool), backend)
+    draws, rng = seeding.generator(0, "collect/uniform"), np.random.default_rng(0)
+    for _ in range(12):
+        greedy, masks = rng.integers(4, size=(5, 2)), rng.permuted(np.tri(4, dtype=bool), axis=1)
+        masks = masks[rng.integers(4, size=(5, 2))]
+        coins, shares = draws.random(5, np.float32), draws.random((5, 2), np.float32)
+        expected = greedy.tolist()
+        for env, branch in np.ndindex(5, 2):
+            legal = [action for action in range(4) if masks[env, branch, action]]
+            if coins[env] < 0.5:
+                expected[env][branch] = legal[int(shares[env, branch] * len(legal))]
+        assert test(greedy, masks).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "kept", "spread"), [("gaussian_noise", 0, 1), ("ornstein_uhlenbeck", 0.875, 0.5)]
+)
+def test_noise(name, kept, spread, backend):
+    test, noise = exploring(name, Box(-1, 1, (2,)), None, backend), 0
+    draws, rng = seeding.generator(0, "collect/normal"), np.random.default_rng(0)
+    for actions in rng.uniform(-1, 1, (12, 5, 2)):
+        noise = kept * noise + spread * draws.standard_normal((5, 2), np.float32)
+        np.testing.assert_allclose(
+            test(actions, None), (actions + 0.7 * noise).clip(-1, 1), atol=1e-5
+        )
+
+
+@pytest.mark.parametrize("method", ["explore", "perturb"])
+@pytest.mark.parametrize("base", [components.Exploration, components.EpsilonGreedy])
+def test_an_exploration_in_the_earlier_style_is_told_what_to_define(base, method):
+    with pytest.raises(TypeError, match=rf"Mine.{method} .* __call__\(actions, mask\)"):
+        types.new_class(
+            "Mine", (base,), {"type": None}, lambda body: body.update({method: lambda *_: 0})
+        )
+
+
 @pytest.mark.parametrize("name", IN_AGENTS | TEAMS)
 def test_in_an_agent(name):
     env = Crowd() if name in TEAMS else "CartPole-v1"
     # Adam would blow rounding errors up wherever a gradient is zero but for them.
     fields = (
-        {"type": name, "optimizer": {"type": "sgd"}} | TEAMS[name]
+        {"type": name, "optimizer": {"type": "sgd"}, "warmup_steps": 40} | TEAMS[name]
         if name in TEAMS
         else IN_AGENTS[name]
     )
-    agents = [
-        make_agent(env, backend, warmup_steps=40, **fields) for backend in installed_backends()
-    ]
+    agents = [make_agent(env, backend, **fields) for backend in installed_backends()]
     for agent in agents:
-        graphrl.train(agent, env, 80)
+        assert graphrl.train(agent, env, 80).updates
         assert_same_weights(agents[0], agent, 1e-4)
 
 

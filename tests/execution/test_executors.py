@@ -116,15 +116,12 @@ def test_schedules_do_not_retrace_and_shapes_keep_few_traces():
     agent = trained(
         "tensorflow", act_on="backend", optimizer={"learning_rate": linear(0.01, 0, 200)}
     )
-    assert (
-        len(agent.learner._update.traces)
-        == len(agent.functions.acting("collect/act", 1).traces)
-        == 1
-    )
+    assert len(agent.executor.function("update").traces) == 1
+    assert len(agent.placement.acting("collect/act", 1).traces) == 2  # With warm-up, and without.
     test = ComponentTest(lambda x: x + 1, floats(), backend="tensorflow")
     for size in range(1, 2 * MAX_TRACES):
         assert test(np.zeros(size)).sum() == size
-    assert len(test._call.traces) == MAX_TRACES
+    assert len(test.executor.function("__call__").traces) == MAX_TRACES
 
 
 def test_global_generators_are_left_alone(backend):

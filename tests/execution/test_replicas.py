@@ -66,9 +66,9 @@ def test_a_replica_that_fails_ends_the_update_with_its_error(name, monkeypatch):
     agent = trained("qrdqn", name, 2)
     with monkeypatch.context() as patch:
         patch.setattr(
-            agent.learner._update,
+            agent.learner._learn,
             "functions",
-            [agent.learner._update.functions[0], lambda _: 1 / 0],
+            [agent.learner._learn.functions[0], lambda _: 1 / 0],
         )
         with pytest.raises(ZeroDivisionError):
             agent.update()

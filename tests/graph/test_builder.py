@@ -72,7 +72,7 @@ def test_the_dataflow_is_a_networkx_graph_with_spaces_on_its_edges():
     ).graph.dataflow
     assert isinstance(flow, networkx.DiGraph)
     assert str(flow.edges["0.__call__", "1.__call__"]["space"]) == "float32[B, 5]"
-    assert networkx.has_path(flow, "call", "1.__call__")
+    assert networkx.has_path(flow, "__call__", "1.__call__")
 
 
 class Misuse(Component, type=None):
@@ -89,9 +89,7 @@ class Misuse(Component, type=None):
             "draw": lambda: ops.cond(
                 x[0, 0] > 0, lambda: ops.random_normal((1,)), lambda: x[0, :1]
             ),
-            "assign": lambda: ops.cond(
-                x[0, 0] > 0, lambda: self.total.assign(x[0, 0]), lambda: None
-            ),
+            "loop": lambda: ops.while_loop(lambda y: y[0, 0] > 0, lambda y: y[:1], x),
             "shape": lambda: self.total.assign(x),
         }[self.kind]()
 
@@ -102,7 +100,7 @@ class Misuse(Component, type=None):
         ("stray", "no component holds"),
         ("double", "float64"),
         ("draw", "inside ops.cond"),
-        ("assign", "inside ops.cond"),
+        ("loop", "changes the shapes"),
         ("shape", "expected shape"),
     ],
 )

@@ -81,6 +81,17 @@ def built(name, backend="numpy"):
     )
 
 
+def state_of(agent):
+    def whole(x):
+        return list(x.pieces) if isinstance(x, storage.Chunks) else x
+
+    state = graphrl.tree.map_leaves(whole, agent.executor.get_state())
+    for pool in state["storages"]["pools"]:  # Frames come in any order.
+        frames = np.concatenate(pool.pop("frames"))
+        pool["numbers"] = {path: frames[numbers] for path, numbers in pool["numbers"].items()}
+    return state
+
+
 @pytest.mark.parametrize("name", AGENTS | POLICIES)
 def test_resuming_in_the_middle_of_an_episode_is_exact(backend, name, tmp_path, capsys):
     whole, first = built(name, backend), built(name, backend)
@@ -92,7 +103,7 @@ def test_resuming_in_the_middle_of_an_episode_is_exact(backend, name, tmp_path, 
     second = Agent.load(tmp_path, backend)
     assert earlier + graphrl.train(second, steps=208 - second.steps).returns == returns
     assert_same_weights(whole, second)
-    np.testing.assert_equal(second.executor.get_state(), whole.executor.get_state())
+    np.testing.assert_equal(state_of(second), state_of(whole))
     assert "new episodes" not in capsys.readouterr().err
 
 
@@ -203,7 +214,7 @@ def test_loading_runs_no_code(tmp_path, monkeypatch):
         ("*.json", lambda data: data.replace(b'"steps": 40', b'"steps": 41'), "is damaged"),
         (
             "*.json",
-            lambda data: data.replace(b'"format_version": 1', b'"format_version": 9'),
+            lambda data: data.replace(b'"format_version": 2', b'"format_version": 9'),
             "format 9; it needs a newer graphrl",
         ),
     ],
@@ -233,7 +244,7 @@ def test_saving_leaves_other_files_alone_and_no_old_parts(tmp_path):
 
 
 def test_saving_a_large_replay_does_not_double_it(tmp_path, monkeypatch):
-    for module in (storage, graphrl.components.memories.frames):
+    for module in (storage, graphrl.execution.saving):
         monkeypatch.setattr(module, "PART_BYTES", 2**20)
     env = Noise(Box(0, 255, (100, 100), np.uint8), Discrete(2))
     agent = make_agent(env, network=[], warmup_steps=9999)

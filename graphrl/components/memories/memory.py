@@ -1,5 +1,6 @@
 """What all memories share: a ring of records, which can be linked within their episodes."""
 
+import inspect
 from typing import ClassVar, NamedTuple
 
 from pydantic import PositiveInt
@@ -44,6 +45,13 @@ class Memory(Component, type=None):
 
     capacity: PositiveInt = 100_000
     """How many steps are kept."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: object) -> None:
+        if inspect.unwrap(cls.draw).__code__.co_argcount > 2:
+            cls.refuse_methods("define draw(count) in graphrl.ops", "draw")
+        advice = "keep state in a Variable or Storage, made in create_variables"
+        cls.refuse_methods(advice, "allocate", "get_state", "set_state")
 
     def model_post_init(self, context: object) -> None:
         self.batch_size: int | None = None

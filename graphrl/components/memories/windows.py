@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from graphrl import ops, tree
+from graphrl import ops
 from graphrl.components.batches import Windows
 from graphrl.components.memories.memory import Memory, rows_of
+from graphrl.graph.frame import rearrange
 from graphrl.ops import Tensor
 
 _SHARE_OF_MAX = 0.9
@@ -37,19 +38,21 @@ def _chain(memory: Memory, slots: Tensor, count: int) -> list[Tensor]:
 
 def windows_around(memory: Memory, drawn: Tensor, length: int) -> tuple[Tensor, Tensor]:
     """The slots of the windows that drawn steps lie in, and 1 for each that is not padding."""
-    places = rows_of(memory.columns.extras["place"], drawn)
+    column, first = memory.columns.extras["place"], drawn
+    places = rows_of(column, drawn)
     for back in range(length - 1):
-        drawn = ops.where(places > back, memory.predecessors(drawn), drawn)
-    chain = _chain(memory, drawn, length)
+        first = ops.where(places > back, memory.predecessors(first), first)
+    first = ops.where(rows_of(column, first) == 0, first, drawn)  # Its start may be overwritten.
+    chain = _chain(memory, first, length)
     return ops.stack(chain, -2), ops.cast(
-        ops.stack(chain, -2) != ops.stack([drawn - 1, *chain[:-1]], -2), "float32"
+        ops.stack(chain, -2) != ops.stack([first - 1, *chain[:-1]], -2), "float32"
     )
 
 
 def history(memory: Memory, first: Tensor, window: Window, ahead: int) -> Windows:
     """The observations of windows, of `ahead` steps after them, and of their burn-in."""
     later = ops.stack(_chain(memory, first, window.length + ahead - 1), -2)
-    observations = tree.map_leaves(
+    observations = rearrange(
         lambda *parts: ops.concat(parts, first.ndim - 1),
         memory.read(first[..., None, :]).observation,
         memory.read(later).next_observation,
