@@ -1,12 +1,13 @@
 """The built-in components. Importing them makes their types known to JSON specs."""
 
 from graphrl.components.actions import greedy, only_legal
-from graphrl.components.batches import Assessment, Batch, Outcome, RolloutBatch
+from graphrl.components.batches import Assessment, Batch, Outcome, RolloutBatch, in_order
 from graphrl.components.explorations import (
     EpsilonGreedy,
     Exploration,
     GaussianNoise,
     OrnsteinUhlenbeck,
+    random_choices,
 )
 from graphrl.components.imitation import DQfD
 from graphrl.components.layers.activations import Activation, activate
@@ -117,6 +118,8 @@ __all__ = [
     "activate",
     "bellman",
     "greedy",
+    "in_order",
     "initializer",
     "only_legal",
+    "random_choices",
 ]
