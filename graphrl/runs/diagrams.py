@@ -37,16 +37,22 @@ def _short(spaces: list[str]) -> str:
     return text if len(text) <= _MAX_SPACES else text[: _MAX_SPACES - 3] + "..."
 
 
+def _spaces(call: Call) -> str:
+    if isinstance(call.component, Memory):  # Its first call inserts, and gives only numbers.
+        return _short(call.inputs)
+    return f"{_short(call.inputs)} -> {_short(call.outputs)}".lstrip() if call.outputs else ""
+
+
 def component_tree(agent: Agent) -> str:
     """Each component of the graph, with its parameters and its first call's spaces."""
     graph = agent.graph
     first_calls: dict[Component, Call] = {}
+    used = set()
     for entry in graph.entry_points.values():
         for call in entry.calls:
             first_calls.setdefault(call.component, call)
-    used = {
-        graph.paths[component] for component in first_calls if getattr(component, "steps", True)
-    }
+            if not (call.is_identity and call.inputs):
+                used.add(graph.paths[call.component])
     by_path = {
         path: part
         for part, path in graph.paths.items()
@@ -66,10 +72,7 @@ def component_tree(agent: Agent) -> str:
                 yield f"{name}: a copy of online", "", ""
                 continue
             size = sum(variable.size for variable in component.variables() if variable.trainable)
-            call = first_calls.get(component)
-            flow = (
-                f"{_short(call.inputs)} -> {_short(call.outputs)}" if call and call.outputs else ""
-            )
+            flow = _spaces(first_calls[component]) if component in first_calls else ""
             yield f"{name}: {_kind(component)}", f"{size:,}" if size else "", flow
             yield from rows(path, indent + ("   " if is_last else "|  "))
 
