@@ -120,14 +120,21 @@ class Pool:
         """The same for its second result."""
         return self._fetch(call, call.payload)
 
+    def _get(self, handle: Any) -> Any:
+        # While `get` waits for a large value from another node, it locks this process's object
+        # store for a second at a time. Just after a `put`, Ray's own thread needs that lock, and
+        # until it has it, it does not say where the value lies. `wait` takes no lock.
+        self._ray.wait([handle], fetch_local=True)
+        return self._ray.get(handle)
+
     def _fetch(self, call: Call, handle: Any) -> Any:
         exceptions = self._ray.exceptions
         try:
-            return self._ray.get(handle)
+            return self._get(handle)
         except exceptions.RayError as error:
             if call.payload is not None:
                 with contextlib.suppress(exceptions.RayError):  # Else Ray prints it as unhandled.
-                    self._ray.get(call.payload)
+                    self._get(call.payload)
             if not self.is_lost(call):
                 own = error.cause if isinstance(error, exceptions.RayTaskError) else None
                 self._replace(call.number, own, error)

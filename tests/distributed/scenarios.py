@@ -13,7 +13,7 @@ import pytest
 
 import graphrl
 from graphrl import demonstrations
-from graphrl.execution.ray_cluster import confined
+from graphrl.execution.ray_cluster import Pool, confined
 from tests.helpers import Crowd, dense, make_agent, memory_size, on_host, records, stored
 
 
@@ -137,7 +137,7 @@ def on_a_cluster_of_two_nodes():
         try:
             cluster.add_node(num_cpus=1)
             ray.init(cluster.address)
-            for case in (policy_gradients, other_memories, failing_environments):
+            for case in (policy_gradients, other_memories, failing_environments, large_results):
                 case()
             ray.shutdown()
             # Last, as a node that has only just joined keeps what was meant for another.
@@ -163,6 +163,20 @@ def apex_joins_and_resumes(address):
     assert memory_size(agent) == 2400
     assert agent.updates == 500
     assert_solved(agent)
+
+
+def large_results():
+    """A plain `ray.get` of one from another node often takes a second, just after a `ray.put`."""
+    large, waits = np.ones(250_000, np.uint8), []
+    pool = Pool("source", type("Source", (), {"give": lambda _: large}), 2, lambda _: ())
+    for number in [0, 1] * 20:  # One is on each node.
+        call = pool.first_done([pool.call(number, "give")])
+        shared, started = pool.share(large), time.monotonic()
+        assert pool.result(call).sum() == large.size
+        waits.append(time.monotonic() - started)
+        del shared
+    pool.close()
+    assert sum(wait > 1 for wait in waits) <= 1, waits
 
 
 def policy_gradients():
