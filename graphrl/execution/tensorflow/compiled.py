@@ -9,6 +9,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
 from graphrl.execution.staging import Compiled, StaticFunction
+from graphrl.execution.tensorflow.sharing import SharedFunction
 from graphrl.execution.tensorflow.tracing import TensorFlowTrace
 from graphrl.graph import Storage
 from graphrl.ops import Tensor
@@ -44,7 +45,7 @@ class XlaCompiled(Compiled):
         super().__init__(owner, arguments)
         function = tf.function(self.traced, jit_compile=self.uses_xla, autograph=False)
         self.storages = [i for i, v in enumerate(owner.reads) if isinstance(v, Storage)]
-        self.concrete = function.get_concrete_function(
+        concrete = function.get_concrete_function(
             [x if i in self.storages else _spec(x) for i, x in enumerate(owner.state())],
             list(map(_spec, self.arrays)),
             [tf.TensorSpec([None], tape.dtype if tape else "float32") for tape in owner.tapes],
@@ -52,13 +53,14 @@ class XlaCompiled(Compiled):
         self.arrays = [self.allocate(array.shape, array.dtype.name) for array in self.arrays]
         # Calling the concrete function itself would check each argument and set up its options
         # again, which takes a fifth of a small update's time.
-        atomic, runtime = self.concrete.inference_fn, context.context()
+        atomic, runtime = concrete.inference_fn, context.context()
+        self.function = SharedFunction(atomic.name.decode())
         options = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
         outputs = len(atomic.function_type.flat_outputs)
         self.call = functools.partial(
-            execute.execute, atomic.name.decode(), outputs, attrs=options, ctx=runtime
+            execute.execute, self.function.name, outputs, attrs=options, ctx=runtime
         )
-        self.captured = self.concrete.captured_inputs
+        self.captured = concrete.captured_inputs
         # On a CPU the tensors are the arrays. A GPU would keep its first copy of each.
         self.given = None if tf.config.list_physical_devices("GPU") else self._tensors()
 
