@@ -36,6 +36,10 @@ def json_schema() -> dict[str, Any]:
             schema["required"] = ["type"] * (not type_is_optional) + schema.get("required", [])
         if issubclass(kind, Algorithm):
             schema["properties"]["$schema"] = {"type": "string"}
+            for name in kind.hidden_layer_fields():
+                field = schema["properties"][name]
+                listed = field.get("anyOf", [field])[0]
+                listed["items"] = {"anyOf": [listed["items"], {"type": "integer", "minimum": 1}]}
         return schema
 
     while pending:

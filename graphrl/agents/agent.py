@@ -5,15 +5,18 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from graphrl import demonstrations
 from graphrl.agents import checkpoints
+from graphrl.agents.actor import checked
+from graphrl.agents.batches import Batches
 from graphrl.agents.checkpoints import Folder
 from graphrl.agents.fine_tuning import start_from
 from graphrl.agents.imitating import add_demonstrations, add_named_demonstrations
 from graphrl.agents.learner import Learner
 from graphrl.agents.live import Live
-from graphrl.agents.own_loop import OwnLoop
+from graphrl.agents.own_loop import OwnLoop, check_info
 from graphrl.agents.placement import Placement
 from graphrl.algorithms import Algorithm, OffPolicy, building
 from graphrl.components import FrameStack, Memory, Optimizer
@@ -23,7 +26,7 @@ from graphrl.errors import DataError, SpecError
 from graphrl.execution.choosing import Device
 from graphrl.execution.executor import Executor
 from graphrl.spaces import AnySpace
-from graphrl.spaces.codec import Codec, Info
+from graphrl.spaces.codec import Codec, Info, Infos
 from graphrl.spaces.team_codec import MAX_JOINT_ACTIONS, TeamCodec
 from graphrl.spec_files import SpecSource
 
@@ -53,6 +56,7 @@ class Agent:
         self.placement = Placement(self.executor, algorithm)
         self.learner = Learner(self.placement)
         self.own_loop = OwnLoop(self.placement, self.learner.clock, codec)
+        self._batches = Batches(self.placement, codec)
         self.live = Live()
         """The environments that it runs on. They are never saved."""
         self.episodes: dict[str, Any] | None = None
@@ -184,6 +188,26 @@ class Agent:
         """
         return self.own_loop.act(observation, explore, info)
 
+    def act_batch(
+        self,
+        observations: Any,
+        explore: bool = False,
+        *,
+        info: Infos | None = None,
+        starts: ArrayLike | None = None,
+    ) -> Any:
+        """An action for each of several environments, batched as a vector environment takes them.
+
+        Args:
+            observations: A list, or a batch as a vector environment gives it. A team takes a list
+                of dicts, and gives one.
+            explore: Act as in training. No step is stored.
+            info: A vector environment's, or a list. It is needed only if it holds action masks.
+            starts: For frame stacks and recurrent layers, flags the rows that begin an episode.
+                The others go on from the last call, until `reset` or another number of rows.
+        """
+        return self._batches.act(observations, explore, info, starts)
+
     def observe(
         self,
         observation: Any,
@@ -206,6 +230,7 @@ class Agent:
     def reset(self, explore: bool = False) -> None:
         """Start a new evaluation episode or, with `explore`, a new episode of collecting."""
         self.own_loop.reset(explore)
+        self._batches.reset(explore)
 
     def update(self, count: int = 1) -> dict[str, float]:
         """Make one update, or several, and return the last one's metrics.
@@ -249,9 +274,21 @@ class Agent:
         """What an on-policy agent's value function makes of an observation."""
         return float(self._evaluate("state_value", observation)[0])
 
+    def action_value(self, observation: Any, action: Any) -> float:
+        """What SAC's critics make of an action: the lower of their values."""
+        actions = self.codec.indices_for(action, self.own_loop.peek(observation).observed)
+        return float(self._evaluate("action_value", observation, actions)[0])
+
+    def action_probabilities(self, observation: Any, *, info: Info | None = None) -> Any:
+        """How likely a stochastic policy takes each discrete action, laid out like `q_values`."""
+        check_info(self.codec, info)
+        legal = self.codec.legal(checked(self.codec.encode([observation], [info or {}])).mask, 1)
+        return self._by_action(self._evaluate("action_probabilities", observation, legal))
+
     def _evaluate(self, name: str, observation: Any, *more: np.ndarray, state: Any = None) -> Any:
-        if name not in self.algorithm.value_functions():
-            raise DataError(f"a {self.algorithm.type_name} agent has no {name}")
+        if name not in (offered := self.algorithm.value_functions()):
+            others = f"; this one has {', '.join(offered)}" if offered else ""
+            raise DataError(f"a {self.algorithm.type_name} agent has no {name}{others}")
         actor = self.own_loop.peek(observation)
         actor.observed = self.codec.with_state(actor.observed, [state])
         return self.placement.acting(name, 1)(actor.episodes, *more)

@@ -74,7 +74,8 @@ class CompiledLoop:
         """Go on from these environments and episodes."""
         scores = ops.constant(np.full((self.most_ticks, self.count), np.nan))
         is_valid = ops.constant(np.ones(self.count, bool))
-        metrics = ops.zeros((len(self.algorithm.metric_names),))
+        names = *self.algorithm.metric_names, *self.algorithm.rollout_metric_names
+        metrics = ops.zeros((len(names),))
         first = Progress(
             state, episodes, returns, ops.zeros((1,), "int64"), scores, is_valid, metrics
         )

@@ -31,6 +31,8 @@ class Learner:
         self.replicas = self.algorithm.execution.replicas
         self.metrics: dict[str, float] = {}
         """Of the last update."""
+        self._names = *self.algorithm.metric_names, *self.algorithm.rollout_metric_names
+        """Of the vector of an update. That of a single batch lacks those of the rollout."""
         self._hooks: tuple[OnStart | None, OnEnd | None] = None, None
         self._version = -1
 
@@ -70,13 +72,15 @@ class Learner:
         """Call the algorithm's `update`."""
         if self._version != self.placement.version:
             self._bind()
-        self._update(amount, self.replicas)
+        metrics = self._update(amount, self.replicas)
+        if names := self.algorithm.rollout_metric_names:
+            self.metrics.update(zip(names, metrics[-len(names) :].tolist(), strict=True))
 
-    def _update_on_backend(self, amount: int, replicas: int) -> None:
+    def _update_on_backend(self, amount: int, replicas: int) -> np.ndarray:
         before = self.executor.snapshot()
-        self.accept(
-            self.executor.function("update")(amount), self.algorithm.updates_in(amount), before
-        )
+        metrics: np.ndarray = self.executor.function("update")(amount)
+        self.accept(metrics, self.algorithm.updates_in(amount), before)
+        return metrics
 
     def assess(self, steps: Transition) -> Tree:
         """Value the steps of a rollout, wherever so many are quickest."""
@@ -100,7 +104,7 @@ class Learner:
     ) -> None:
         """Count so many updates, or undo them if the last one's metrics are not finite."""
         numbers = metrics.tolist()
-        last = dict(zip(self.algorithm.metric_names, numbers, strict=True))
+        last = dict(zip(self._names, numbers, strict=False))
         if not math.isfinite(sum(numbers)):
             self.executor.restore(before, self.executor.graph.entry_points["learn"].writes)
             self._explain(

@@ -14,6 +14,12 @@ from graphrl.spaces.codec import Codec, Info, Observed
 _MISSING_INFO = "action masks come in the environment's info, so pass that too: info=info"
 
 
+def check_info(codec: Codec, info: object) -> None:
+    """Refuse to act without the info, once one has held a mask."""
+    if info is None and codec.masks_come_in_info:
+        raise DataError(_MISSING_INFO)
+
+
 class OwnLoop:
     """One episode that is being collected, and another that is being evaluated."""
 
@@ -50,8 +56,7 @@ class OwnLoop:
 
     def act(self, observation: Any, explore: bool, info: Info | None) -> Any:
         """The next action of one of the episodes."""
-        if info is None and self.codec.masks_come_in_info:
-            raise DataError(_MISSING_INFO)
+        check_info(self.codec, info)
         observed = self.codec.encode([observation], [info or {}])
         if explore:
             actor = self._collect_at(observed)

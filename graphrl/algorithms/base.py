@@ -1,7 +1,7 @@
 """The root component of an agent: what all algorithms share."""
 
 import functools
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from graphrl.components.fields import Fraction
 from graphrl.components.layers.containers import keeps_episode_state, split_at_memory
 from graphrl.components.memories.buffer import Links
 from graphrl.components.memories.transitions import Transition
-from graphrl.components.optimizers import Parts, minimize
+from graphrl.components.optimizers import Parts, descend, joint_norm
 from graphrl.components.teams.networks import EachAgent
 from graphrl.components.values.base import Metrics
 from graphrl.errors import SpecError
@@ -57,6 +57,8 @@ class Algorithm(Component, type=None):
     """
 
     for_teams: ClassVar[bool] = False
+    rollout_metric_names: ClassVar[tuple[str, ...]] = ()
+    """What `update` returns of a whole rollout, after the metrics of its last batch."""
 
     discount: Fraction = 0.99
     """The factor on each later step's reward."""
@@ -65,7 +67,7 @@ class Algorithm(Component, type=None):
     reward_preprocessors: list[Layer] = []
     """Applied to the rewards that are learned from. Reported returns stay the environment's."""
     network: list[Layer] | None = None
-    """The hidden layers; by default chosen for the observations. The output layer is added."""
+    """The hidden layers or their widths; by default to suit the observations. Outputs are added."""
     optimizer: Optimizer = Adam(max_grad_norm=10)
     """Trains the online network. A copy of it trains any other weights that the loss uses."""
     act_on: Literal["auto", "host", "backend"] = "auto"
@@ -79,7 +81,31 @@ class Algorithm(Component, type=None):
     run: Run = Run()
     """The environment, length and seed of a run."""
 
+    @classmethod
+    def hidden_layer_fields(cls) -> list[str]:
+        """The fields that list the layers of a network."""
+        return [
+            name
+            for name, field in cls.model_fields.items()
+            if field.annotation in (list[Layer], list[Layer] | None) and "preprocessors" not in name
+        ]
+
+    @classmethod
+    def _tidy(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """In a list of hidden layers, a number stands for the usual layer of that width."""
+        fields = super()._tidy(fields)
+        for name in cls.hidden_layer_fields():
+            if isinstance(layers := fields.get(name), list):
+                spelt_out = (cls.hidden_layers(x) if type(x) is int else [x] for x in layers)
+                fields[name] = [layer for part in spelt_out for layer in part]
+        return fields
+
     # What an algorithm defines.
+
+    @classmethod
+    def hidden_layers(cls, units: int) -> list[dict[str, Any]]:
+        """What a number stands for in `network`: a layer as in the default network."""
+        return [{"type": "dense", "units": units, "activation": "relu"}]
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         """Return what `optimizer` trains, for preprocessed observations from `space`."""
@@ -106,7 +132,8 @@ class Algorithm(Component, type=None):
     def optimize(self, batch: Tree) -> tuple[Metrics, Tensor | None]:
         """Step the optimizers, and return the named values and the errors."""
         parts = self.trained_parts() | {self.other_optimizer: None}
-        return minimize(lambda: self.loss(batch), parts)[1]
+        _, (values, errors), norm = descend(lambda: self.loss(batch), parts)
+        return values | {"gradient_norm": norm}, errors
 
     def after_update(self) -> None:
         """What follows the optimizers' steps."""
@@ -279,8 +306,7 @@ class Algorithm(Component, type=None):
         values, errors = self.optimize(self.prepared(batch))
         self.after_update()
         # A loss is taken before the step, so it cannot show that the step itself went wrong.
-        norms = [ops.norm(pack.value) for pack in self.trained_packs.part]
-        norm = norms[0] if len(norms) == 1 else ops.norm(ops.stack(norms))
+        norm = joint_norm([ops.norm(pack.value) for pack in self.trained_packs.part])
         return values | {"weight_norm": norm}, errors
 
     @functools.cached_property

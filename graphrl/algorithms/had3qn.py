@@ -13,7 +13,7 @@ from graphrl.components.actions import greedy
 from graphrl.components.batches import Batch, in_order
 from graphrl.components.fields import PositiveFraction
 from graphrl.components.layers.containers import Features
-from graphrl.components.optimizers import minimize
+from graphrl.components.optimizers import descend, joint_norm
 from graphrl.components.teams.joint_critic import JointCritic, joint_index, sequential_targets
 from graphrl.components.teams.networks import AgentValues
 from graphrl.components.values.base import Metrics
@@ -83,7 +83,7 @@ class HAD3QN(TeamQLearning, type="had3qn"):
             value = ops.pick(critic(state), joint_index(batch.action, self.sizes))
             return batch.weighted_mean((target - value) * (target - value)), value
 
-        critic_value, value = self.critic_optimizer.minimize(critic_loss, critic)
+        critic_value, value, critic_norm = descend(critic_loss, {self.critic_optimizer: critic})
         action = batch.action
         if self.mode == "greedy":
             action = greedy(self.q_values(batch.observation), batch.mask)
@@ -100,12 +100,13 @@ class HAD3QN(TeamQLearning, type="had3qn"):
 
         members = [agents] if self.share_parameters else agents.members
         parts = dict(zip(self.optimizers, members, strict=False))
-        _, (loss, q) = minimize(agent_loss, parts)
+        _, (loss, q), agent_norm = descend(agent_loss, parts)
         metrics = {
             "loss": loss + critic_value,
             "agent_loss": loss,
             "critic_loss": critic_value,
             "mean_q": batch.mean(value),
+            "gradient_norm": joint_norm([critic_norm, agent_norm]),
         }
         error = (target - value)[:, None]
         return metrics | {"td_errors": error, "q_values": q, "joint_q": value}, error

@@ -1,6 +1,7 @@
 """What the algorithms share that learn a stochastic policy and a value function from rollouts."""
 
 import math
+from typing import Any, ClassVar
 
 from pydantic import NonNegativeFloat
 
@@ -26,10 +27,13 @@ from graphrl.spaces import AnySpace, Branches
 from graphrl.tree import Tree, map_leaves
 
 _HIDDEN = Dense(units=64, activation="tanh", initializer="orthogonal", initial_gain=math.sqrt(2))
+_NO_SPREAD = 1e-8
 
 
 class OnPolicy(RolloutAlgorithm, type=None):
     """A stochastic policy and a value function. A subclass defines `policy_loss`."""
+
+    rollout_metric_names: ClassVar[tuple[str, ...]] = ("explained_variance",)
 
     distribution: Continuous = Normal()
     """For Box actions: "normal", "squashed_normal", "beta" or a component."""
@@ -105,7 +109,15 @@ class OnPolicy(RolloutAlgorithm, type=None):
         return self.online.value_network
 
     def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
-        return {"state_value": ()}
+        return {"state_value": ()} | self.online.policy.value_functions()
+
+    def action_probabilities(self, observation: Tree, mask: Tensor) -> Tensor:
+        """Of each choice [B, K, A]."""
+        return self.online.policy.probabilities(observation, mask)
+
+    @classmethod
+    def hidden_layers(cls, units: int) -> list[dict[str, Any]]:
+        return [_HIDDEN.to_spec() | {"units": units}]
 
     def state_value(self, observation: Tree) -> Tensor:
         """The value function's estimates [B]."""
@@ -126,6 +138,10 @@ class OnPolicy(RolloutAlgorithm, type=None):
         return self.advantages(steps)
 
     @graph_fn
+    def rollout_metrics(self, assessment: Assessment) -> Tensor:
+        return explained_variance(assessment.value, assessment.value_target)[None]
+
+    @graph_fn
     def gather(self, chosen: Minibatches, assessment: Assessment) -> RolloutBatch:
         batch = super().gather(chosen, assessment)
         if not self.normalize_advantages:
@@ -133,6 +149,15 @@ class OnPolicy(RolloutAlgorithm, type=None):
         axes = (-1,) if self.execution.replicas == 1 or batch.action.ndim < 3 else (-2, -1)
         advantage = standardized(batch.assessment.advantage, batch.share, axes)
         return batch._replace(assessment=batch.assessment._replace(advantage=advantage))
+
+
+def explained_variance(values: Tensor, targets: Tensor) -> Tensor:
+    """1 - Var(targets - values) / Var(targets), or 0 if the targets are all the same."""
+    # The shift makes equal targets exactly zero, which their mean might not.
+    pair = targets - values, targets - targets[0]
+    left, whole = (ops.norm(x - ops.sum(x) / x.shape[0]) for x in pair)
+    ratio = (left + _NO_SPREAD) / (whole + _NO_SPREAD)
+    return ops.where(whole > _NO_SPREAD, 1 - ratio * ratio, 0.0)
 
 
 def standardized(values: Tensor, share: Tensor | None, axes: tuple[int, ...]) -> Tensor:

@@ -1,6 +1,6 @@
 """PQN (Gallici et al. 2024)."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, PositiveInt
 
@@ -40,6 +40,10 @@ class PQN(RolloutAlgorithm):
     """How actions are varied while collecting."""
     optimizer: Optimizer = Adam(learning_rate=Linear(start=5e-4, end=0), max_grad_norm=10)
     """Trains the network."""
+
+    @classmethod
+    def hidden_layers(cls, units: int) -> list[dict[str, Any]]:
+        return [{"type": "dense", "units": units}, {"type": "layer_norm", "activation": "relu"}]
 
     def passes(self) -> Passes:
         return Passes(self.epochs, self.batch_size)

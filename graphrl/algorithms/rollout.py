@@ -69,6 +69,10 @@ class RolloutAlgorithm(Algorithm, type=None):
         """The advantages and value targets of a rollout."""
         raise NotImplementedError
 
+    def rollout_metrics(self, assessment: Assessment) -> Tensor:
+        """A vector with a value for each of `rollout_metric_names`."""
+        raise NotImplementedError
+
     def compose(self, space: AnySpace, branches: Branches) -> None:
         super().compose(space, branches)
         self.rollouts = Rollouts(capacity=2 * self.rollout_steps)
@@ -165,7 +169,9 @@ class RolloutAlgorithm(Algorithm, type=None):
             if target_kl is not None and self._mean_kl(ops.concat(results, 0)) > target_kl:
                 break
         self.rollouts.release(amount)
-        return results[-1][-1]
+        if not self.rollout_metric_names:
+            return results[-1][-1]
+        return ops.concat([results[-1][-1], self.rollout_metrics(assessment)])
 
     def _mean_kl(self, metrics: Tensor) -> Tensor:
         if "approx_kl" not in self.metric_names:

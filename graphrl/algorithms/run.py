@@ -34,6 +34,8 @@ class Run(Spec, type=None):
     """Stop once an evaluation's mean return reaches this."""
     log_every_steps: PositiveInt = 1000
     """Steps between rows of metrics."""
+    log_info: list[str] = []
+    """Numbers in the last info of each episode whose means are logged, beside `is_success`."""
     checkpoint_every_seconds: NonNegativeFloat = 300
     """Time between a run folder's checkpoints. There is also one at the start and at the end."""
 

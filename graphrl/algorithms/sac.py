@@ -88,6 +88,23 @@ class SAC(OffPolicy):
     def critic_encoder(self) -> Layer:
         return self.online.encoder
 
+    def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
+        functions = self.policy.value_functions() | {"action_value": (self.branches.encoded_space,)}
+        return functions | {"q_values": ()} if self.branches.is_discrete else functions
+
+    def action_probabilities(self, observation: Tree, mask: Tensor) -> Tensor:
+        """Of each choice [B, K, A]."""
+        return self.policy.probabilities(observation, mask)
+
+    def action_value(self, observation: Tree, action: Tensor) -> Tensor:
+        """The lower critic's value [B] of encoded actions."""
+        values = self.online(self.online.features(observation), self.online.move(action))
+        return ops.minimum(values[0], values[1])
+
+    def q_values(self, observation: Tree) -> Tensor:
+        """The lower critic's value of each choice [B, K, A]."""
+        return self.online.least_by_choice(self.online.features(observation))
+
     def soft_action(
         self, observation: Tree, mask: Tensor | None
     ) -> tuple[CriticAction, Tensor, Tensor]:

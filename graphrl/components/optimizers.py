@@ -17,6 +17,8 @@ from graphrl.tree import Tree
 Parts = Component | Sequence[Component] | None
 """What an optimizer trains. None is all that the loss uses and no other optimizer trains."""
 
+_LONGEST = 1e18
+
 
 class Optimizer(Component, type=None):
     """Turns gradients into changes of parameters."""
@@ -39,15 +41,18 @@ class Optimizer(Component, type=None):
         return minimize(loss, {self: parts or None})
 
     @graph_fn
-    def step(self, parameters: Pack, gradient: Tensor) -> None:
-        """Apply one flat gradient."""
+    def step(self, parameters: Pack, gradient: Tensor) -> Tensor:
+        """Apply one flat gradient, and return the length that it had."""
         gradient = ops.mean_over_replicas(gradient)
+        length = ops.norm(gradient)
         if self.max_grad_norm is not None:
-            gradient = _shortened(gradient, self.max_grad_norm)
+            gradient = _shortened(gradient, length, self.max_grad_norm)
+            length = ops.minimum(length, _LONGEST)  # If it overflowed, the step is still sound.
         values, learning_rate = parameters.value, self.learning_rate.now()
         if self.weight_decay:
             values = values * (1 - learning_rate * self.weight_decay)
         parameters.assign(self.moved(values, gradient, learning_rate))
+        return length
 
     def moved(self, parameters: Tensor, gradient: Tensor, learning_rate: Tensor) -> Tensor:
         """The parameters after one step."""
@@ -56,15 +61,25 @@ class Optimizer(Component, type=None):
 
 def minimize(loss: Objective, parts: Mapping[Optimizer, Parts]) -> tuple[Tensor, Tree]:
     """Step several optimizers, each on its own parts, from one forward and backward pass."""
+    return descend(loss, parts)[:2]
+
+
+def descend(loss: Objective, parts: Mapping[Optimizer, Parts]) -> tuple[Tensor, Tree, Tensor]:
+    """`minimize`, which also returns the length of the whole gradient, before any clipping."""
     if ops.active.get().builder is not None:
         _share_out(weights_of(loss), parts)
     packs = {
         optimizer: pack for optimizer in parts if (pack := optimizer.parameters.part) is not None
     }
     value, extras, flat_gradients = gradients(loss, list(packs.values()))
-    for (optimizer, pack), gradient in zip(packs.items(), flat_gradients, strict=True):
-        optimizer.step(pack, gradient)
-    return value, extras
+    pairs = zip(packs.items(), flat_gradients, strict=True)
+    lengths = [optimizer.step(pack, gradient) for (optimizer, pack), gradient in pairs]
+    return value, extras, joint_norm(lengths)
+
+
+def joint_norm(lengths: list[Tensor]) -> Tensor:
+    """The length of several vectors together, from that of each."""
+    return lengths[0] if len(lengths) == 1 else ops.norm(ops.stack(lengths))
 
 
 def _share_out(used: list[Variable], parts: Mapping[Optimizer, Parts]) -> None:
@@ -84,8 +99,7 @@ def _share_out(used: list[Variable], parts: Mapping[Optimizer, Parts]) -> None:
         optimizer.parameters = Borrowed(pack)
 
 
-def _shortened(vector: Tensor, limit: float) -> Tensor:
-    length = ops.norm(vector)
+def _shortened(vector: Tensor, length: Tensor, limit: float) -> Tensor:
     return ops.cond(length > limit, lambda: vector / (length / limit), lambda: vector)
 
 

@@ -18,6 +18,7 @@ from graphrl.components.memories.fragments import Fragment, cut
 from graphrl.components.memories.memory import Sample
 from graphrl.envs import EnvSource
 from graphrl.spaces.codec import Codec
+from graphrl.spaces.infos import portable
 
 Weights = dict[str, np.ndarray]
 
@@ -97,9 +98,8 @@ class Sampler:
             acting = [e for e in agent.graph.entry_points.values() if e.mode == "collect"]
             written = {variable for entry in acting for variable in entry.writes}
             self.statistics = executor.get(written - set(memory.variables()))
-        report = Report(
-            len(slots), self.ended.copy(), self.statistics, agent.codec.masks_come_in_info
-        )
+        ended = [episode._replace(info=portable(episode.info)) for episode in self.ended]
+        report = Report(len(slots), ended, self.statistics, agent.codec.masks_come_in_info)
         self.ended.clear()
         return report, fragment
 

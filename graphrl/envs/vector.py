@@ -15,10 +15,8 @@ from graphrl.envs.layers import Proxy, is_ale_vector, layers
 from graphrl.envs.masks import mask_method, with_mask_in_info
 from graphrl.envs.scores import Ending, game_of
 from graphrl.errors import DataError
-from graphrl.spaces.codec import ALL_ROWS, MASK_KEY, Codec, Info, Observed, Step, take_rows
-
-Infos = Info | list[Info]
-"""A dict of arrays or, under `DictInfoToList`, a dict for each row."""
+from graphrl.spaces.codec import ALL_ROWS, MASK_KEY, Codec, Info, Infos, Observed, Step, take_rows
+from graphrl.spaces.infos import masks_by_row, share_of
 
 
 class Vectorized(Environments):
@@ -55,12 +53,7 @@ class Vectorized(Environments):
             core.envs = own
 
     def _encode(self, observations: Any, info: Infos) -> Observed:
-        infos: list[Info] = [{}] * self.count
-        if isinstance(info, list):
-            infos = info
-        elif MASK_KEY in info:
-            masks = {key: info[key] for key in (MASK_KEY, f"_{MASK_KEY}") if key in info}
-            infos = [_share(masks, row) for row in range(self.count)]
+        infos = masks_by_row(info, self.count)
         if self._masks is not None:
             pairs = zip(self._masks(), infos, strict=True)
             infos = [x if x.get(MASK_KEY) is not None else {MASK_KEY: mask} for mask, x in pairs]
@@ -77,7 +70,7 @@ class Vectorized(Environments):
         self._resetting, self._undecided, self._lost_lives = None, {}, set()
         observations, info = self._call(checked_reset, self.env, seed)
         seen, core = self._encode(observations, info), self._core
-        self._games = [game_of(_share(info, row)) for row in range(self.count)]
+        self._games = [game_of(share_of(info, row)) for row in range(self.count)]
         forgets = isinstance(core, AsyncVectorEnv) and not core.shared_memory
         if forgets and self.mode is AutoresetMode.NEXT_STEP:
             # Such a worker still makes a reset that was due before this one. Nothing tells where
@@ -113,12 +106,12 @@ class Vectorized(Environments):
             return self._reset_next_step(step, done, info)
         if not step.ended:
             return step
-        restarted, own = np.array(step.ended), [_share(info, row) for row in step.ended]
+        restarted, own = np.array(step.ended), [share_of(info, row) for row in step.ended]
         if self.mode is AutoresetMode.DISABLED:
             endings = list(map(Ending.of, own))
             options = (_Kept if self._records else dict)(reset_mask=done)
             observations, info = self._call(self.env.reset, options=options)
-            seen, own = self._encode(observations, info), [_share(info, x) for x in step.ended]
+            seen, own = self._encode(observations, info), [share_of(info, x) for x in step.ended]
         else:
             # Without a final info, as in ale-py, the info itself tells of the episode that ended.
             endings = [Ending.of(x | x.get("final_info", {})) for x in map(dict, own)]
@@ -148,11 +141,11 @@ class Vectorized(Environments):
         undecided, self._undecided = self._undecided, {}
         over: dict[int, Ending] = {}
         for row, ending in undecided.items():
-            self._settle(row, ending, _share(info, row), over)
+            self._settle(row, ending, share_of(info, row), over)
             if self._plays_on and row not in over and resetting is not None:
                 resetting[row] = False
         for row in step.ended:
-            ending = Ending.of(own := _share(info, row))
+            ending = Ending.of(own := share_of(info, row))
             if ending.game is not None and own.get("lives"):
                 self._undecided[row] = ending
             else:
@@ -213,19 +206,3 @@ class _Kept(dict[str, Any]):
 
     def pop(self, key: str, default: Any = None) -> Any:
         return self.get(key, default)
-
-
-def _share(info: Infos, row: int) -> Info:
-    """One environment's share of a vector environment's info."""
-    if isinstance(info, list):
-        return info[row]
-    flags = {key: f"_{key}" for key in info if f"_{key}" in info}
-    share = {}
-    for key, value in info.items():
-        if key in flags.values() or (key in flags and not info[flags[key]][row]):
-            continue
-        if isinstance(value, dict):
-            share[key] = _share(value, row)
-        elif (isinstance(value, list | tuple) or np.ndim(value)) and row < len(value):
-            share[key] = value[row]
-    return share

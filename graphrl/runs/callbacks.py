@@ -11,6 +11,7 @@ from graphrl.agents.worker import Finished
 from graphrl.components.batches import Batch
 from graphrl.envs import EnvSource
 from graphrl.runs.evaluation import Evaluation, evaluate
+from graphrl.runs.info_numbers import InfoNumbers
 
 
 class Callback:
@@ -136,6 +137,13 @@ class Evaluate(Callback):
             return
         self._evaluated_at, session.evaluation = session.agent.steps, result
         session.log("evaluation_return", result.mean_return)
+        session.log("evaluation_return_std", result.std_return)
+        session.log("evaluation_length", float(np.mean(result.lengths)))
+        numbers = InfoNumbers(session.agent.spec.run.log_info)
+        for info in result.infos:
+            numbers.add(info)
+        for name, mean in numbers.take_means().items():
+            session.log(f"evaluation_{name}", mean)
         session.notify("on_evaluation", result)
         if self.target_return is not None and result.mean_return >= self.target_return:
             session.stop()

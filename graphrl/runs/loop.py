@@ -12,6 +12,7 @@ from graphrl.runs.callbacks import Session
 from graphrl.runs.collecting import Collector
 from graphrl.runs.evaluation import Evaluation
 from graphrl.runs.folder import RunFolder
+from graphrl.runs.info_numbers import InfoNumbers
 
 _RECENT_EPISODES = 20
 _COLD_ROUNDS = 2  # With several environments, the first round is smaller than the others.
@@ -50,7 +51,9 @@ class Loop:
         self.start = self.last_logged = self._since(Progress(0, 0, 0))
         self.warm, self.rounds = self.start, 0
         self.returns: list[float] = []
-        self.logged_returns = 0
+        self.lengths: list[int] = []
+        """Of the episodes since the last row of metrics."""
+        self.numbers = InfoNumbers(self.agent.spec.run.log_info)
         self.episode_hooks = session.hooks("on_episode_end")
 
     def _since(self, mark: Progress) -> Progress:
@@ -60,6 +63,9 @@ class Loop:
     def ended(self, episode: Finished) -> None:
         """Take note of an episode."""
         self.returns.append(episode.total_reward)
+        self.lengths.append(episode.length)
+        if episode.info:
+            self.numbers.add(episode.info)
         for hook in self.episode_hooks:
             hook(self.session, episode)
 
@@ -100,6 +106,8 @@ class Loop:
         session.notify("on_end")
         if session.logged or agent.steps > self.last_logged.steps:
             self._log(session)
+        if self.returns:
+            self.numbers.mention_missing()
         return Training(
             *total, self.returns, dict(agent.learner.metrics), steady, session.evaluation
         )
@@ -125,8 +133,10 @@ class Loop:
             row |= {"updates": agent.updates, "steps_per_second": passed.steps / passed.seconds}
             row |= agent.learner.metrics if passed.updates else {}
             row |= scheduling.current_values(agent)
-        if returns := self.returns[self.logged_returns :]:
-            row["episode_return"] = sum(returns) / len(returns)
+        if count := len(self.lengths):
+            row["episode_return"] = sum(self.returns[-count:]) / count
+            row["episode_length"] = sum(self.lengths) / count
+            row |= self.numbers.take_means()
         row, session.logged = row | session.logged, {}
-        self.last_logged, self.logged_returns = self._since(Progress(0, 0, 0)), len(self.returns)
+        self.last_logged, self.lengths = self._since(Progress(0, 0, 0)), []
         session.notify("on_log", row)

@@ -17,6 +17,8 @@ from graphrl.tree import Tree
 MASK_KEY = "action_mask"
 
 Info = Mapping[str, Any]
+Infos = Info | list[Info]
+"""A vector environment's dict of arrays, or a dict for each row."""
 
 
 class Observed(NamedTuple):
@@ -104,6 +106,12 @@ class Codec:
             return Observed(encoded, np.array(legal))
         return Observed(encoded, self.legal(None, len(infos)) if branches.padded else None)
 
+    def count(self, observations: Any) -> int:
+        """How many observations there are in a list or batch."""
+        if isinstance(observations, list):
+            return len(observations)
+        return len(tree.leaves(self._reader(observations))[0])
+
     def has_masks(self) -> bool:
         """Whether the environment is known to give action masks."""
         return self.masks_come_in_info or self._mask_reader is not None
@@ -132,6 +140,10 @@ class Codec:
     def action_for(self, indices: np.ndarray, seen: Observed) -> Any:
         """The action that a single environment is to take, having shown `seen`."""
         return self.branches.decode(indices)[0]
+
+    def actions_for(self, indices: np.ndarray, seen: Observed) -> Any:
+        """The same for several environments, batched as a vector environment takes them."""
+        return self.branches.decode_batch(indices)
 
     def indices_for(self, action: Any, seen: Observed) -> np.ndarray:
         """The inverse of `action_for`."""

@@ -1,5 +1,6 @@
 """A team as one decision maker: stacked observations, and a branch of the action for each agent."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -189,10 +190,16 @@ class TeamCodec(Codec):
         return [dict(zip(self.agents, row, strict=True)) for row in rows]
 
     def action_for(self, indices: np.ndarray, seen: Observed) -> Any:
-        pairs = zip(
-            self.decode_actions(indices)[0].items(), seen.observation["alive"][0], strict=True
-        )
-        return dict(item for item, alive in pairs if alive)
+        return self.actions_for(indices, seen)[0]
+
+    def actions_for(self, indices: np.ndarray, seen: Observed) -> Any:
+        rows = zip(self.decode_actions(indices), seen.observation["alive"], strict=True)
+        return [dict(itertools.compress(action.items(), alive)) for action, alive in rows]
+
+    def count(self, observations: Any) -> int:
+        if not isinstance(observations, list):
+            raise DataError("a team's observations are a list, with a dict for each environment")
+        return len(observations)
 
     def by_action(self, values: np.ndarray) -> Any:
         return {

@@ -12,7 +12,7 @@ from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import Features
 from graphrl.components.layers.dense import Dense
 from graphrl.components.layers.initializers import initializer
-from graphrl.components.policies.product import joined
+from graphrl.components.policies.product import by_branch, joined
 from graphrl.graph import Component, Variable, graph_fn
 from graphrl.ops import Tensor
 from graphrl.spaces import Box, Branches
@@ -103,12 +103,24 @@ class Critics(Component, type=None):
     @graph_fn
     def __call__(self, features: Tensor, action: CriticAction) -> Tensor:
         """Each critic's expected value [copies, B]."""
-        inputs = (
-            features if action.continuous is None else ops.concat([features, action.continuous])
-        )
-        x = ops.stack([inputs] * self.copies)
-        for layer in self.layers:
-            x = layer(x)
+        x = self._outputs(features, action.continuous)
         if action.probabilities is None:
             return x[..., 0]
         return ops.sum(x * action.probabilities, 2) / self.branches.shape[0]
+
+    def least_by_choice(self, features: Tensor) -> Tensor:
+        """The lowest critic's value of each choice [B, K, A], if all actions are discrete."""
+        least, leaves, end = -ops.max(-self._outputs(features, None), 0), [], 0
+        for sizes in (self.branches.sizes[part.branches] for part in self.branches.parts):
+            count, most = len(sizes), int(sizes.max())
+            leaves.append(
+                ops.reshape(least[:, end : (end := end + count * most)], (-1, count, most))
+            )
+        return by_branch(leaves)
+
+    def _outputs(self, features: Tensor, continuous: Tensor | None) -> Tensor:
+        inputs = features if continuous is None else ops.concat([features, continuous])
+        x = ops.stack([inputs] * self.copies)
+        for layer in self.layers:
+            x = layer(x)
+        return x

@@ -1,14 +1,16 @@
 """Networks that give a distribution over actions, and a state's value."""
 
+from graphrl import ops
 from graphrl.components.batches import in_order
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import Features
 from graphrl.components.layers.dense import Dense
 from graphrl.components.policies.continuous import Continuous
-from graphrl.components.policies.product import Product
+from graphrl.components.policies.distributions import Categorical
+from graphrl.components.policies.product import Product, by_branch
 from graphrl.graph import Component, is_sampling
 from graphrl.ops import Tensor
-from graphrl.spaces import Branches
+from graphrl.spaces import AnySpace, Branches
 from graphrl.tree import Tree
 
 _FIRST_GAIN = 0.01
@@ -42,6 +44,17 @@ class Policy(Component, type=None):
         distribution = self.distribution
         choose = distribution.sample if is_sampling() else distribution.greedy
         return choose(self(observation, mask))
+
+    def probabilities(self, observation: Tree, mask: Tensor | None) -> Tensor:
+        """Of each choice of the discrete actions [B, K, A]."""
+        pairs = zip(self.distribution.parts, self(observation, mask), strict=True)
+        logits = [parameters for part, parameters in pairs if isinstance(part, Categorical)]
+        return by_branch([ops.exp(ops.log_softmax(x)) for x in logits])
+
+    def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
+        """Its part of an algorithm's `value_functions`."""
+        masks = self.distribution.branches.mask_space()
+        return {} if masks is None else {"action_probabilities": (masks,)}
 
 
 class ActorCritic(Component, type=None):

@@ -26,6 +26,14 @@ def joined(tensors: list[Tensor]) -> Tensor:
     return ops.concat([ops.cast(x, "float32") for x in tensors])
 
 
+def by_branch(leaves: list[Tensor]) -> Tensor:
+    """A number for each choice [B, K, A], from those of each discrete leaf, padded with zeros."""
+    most = max(x.shape[2] for x in leaves)
+    return ops.concat(
+        [ops.concat([x, ops.zeros((*x.shape[:2], most - x.shape[2]))]) for x in leaves], 1
+    )
+
+
 class Product(Distribution, type=None):
     """An independent distribution for each leaf. Its parameters are a list of theirs."""
 
