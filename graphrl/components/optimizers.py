@@ -46,8 +46,7 @@ class Optimizer(Component, type=None):
         gradient = ops.mean_over_replicas(gradient)
         length = ops.norm(gradient)
         if self.max_grad_norm is not None:
-            gradient = _shortened(gradient, length, self.max_grad_norm)
-            length = ops.minimum(length, _LONGEST)  # If it overflowed, the step is still sound.
+            gradient, length = _shortened(gradient, length, self.max_grad_norm)
         values, learning_rate = parameters.value, self.learning_rate.now()
         if self.weight_decay:
             values = values * (1 - learning_rate * self.weight_decay)
@@ -99,8 +98,12 @@ def _share_out(used: list[Variable], parts: Mapping[Optimizer, Parts]) -> None:
         optimizer.parameters = Borrowed(pack)
 
 
-def _shortened(vector: Tensor, length: Tensor, limit: float) -> Tensor:
-    return ops.cond(length > limit, lambda: vector / (length / limit), lambda: vector)
+def _shortened(vector: Tensor, length: Tensor, limit: float) -> tuple[Tensor, Tensor]:
+    def shorten() -> tuple[Tensor, Tensor]:
+        # A length that has overflowed must not pass for divergence, as the step is still sound.
+        return vector / (length / limit), ops.minimum(length, _LONGEST)
+
+    return ops.cond(length > limit, shorten, lambda: (vector, length))
 
 
 def _track(average: Variable, value: Tensor, decay: float) -> Tensor:

@@ -143,6 +143,7 @@ def test_fraction_and_entropy_terms_move_only_the_proposal_layer(backend):
     plain, metrics = fqf_update(backend)
     assert metrics.keys() == {
         "loss",
+        "gradient_norm",
         "weight_norm",
         "mean_q",
         "quantile_loss",
