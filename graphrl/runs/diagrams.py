@@ -37,10 +37,15 @@ def _short(spaces: list[str]) -> str:
     return text if len(text) <= _MAX_SPACES else text[: _MAX_SPACES - 3] + "..."
 
 
+def _changes_state(call: Call) -> bool:
+    """Whether a call is made for what it stores. Its results, if any, are beside the point."""
+    return not call.outputs or isinstance(call.component, (Memory, Optimizer))
+
+
 def _spaces(call: Call) -> str:
-    if isinstance(call.component, Memory):  # Its first call inserts, and gives only numbers.
+    if _changes_state(call):
         return _short(call.inputs)
-    return f"{_short(call.inputs)} -> {_short(call.outputs)}".lstrip() if call.outputs else ""
+    return f"{_short(call.inputs)} -> {_short(call.outputs)}".lstrip()
 
 
 def component_tree(agent: Agent) -> str:
@@ -118,7 +123,7 @@ def _box(outer: Call, steps: list[Call]) -> Box:
     )
     kinds = [kind if count == 1 else f"{count} {kind}" for kind, count in layers.items()]
     detail = _short(kinds) or _kind(call.component)
-    if len(call.outputs) == 1 and not isinstance(call.component, Memory):
+    if len(call.outputs) == 1 and not _changes_state(call):
         detail += f" -> {call.outputs[0]}"
     colors = (color for kind, color in _COLORS.items() if isinstance(call.component, kind))
     color = next(colors, _NETWORK if layers else _OTHER)
@@ -153,7 +158,7 @@ def flowchart(agent: Agent, part: Part) -> "networkx.DiGraph[Box]":
         if source in boxes:
             chart.add_edge(boxes[source], environment)
     chart.remove_edges_from([*networkx.selfloop_edges(chart)])
-    ends = [box for call, box in boxes.items() if call and not call.outputs]
+    ends = [box for call, box in boxes.items() if call and _changes_state(call)]
     ends += [] if part == "update" else [environment]
     used = set(ends).union(*(networkx.ancestors(chart, end) for end in ends))
     chart.remove_nodes_from(set(chart) - used)
