@@ -60,6 +60,9 @@ class Clock:
     def forget_due(self) -> None:
         """Count the rounds that the steps so far call for as done, if they can be made up for."""
 
+    def after_failure(self) -> None:
+        """Come back in step with the memory, after an update that was cut short."""
+
     def restart(self) -> None:
         """Go on from weights and clocks alone, with nothing in the memory."""
         self.due_at = self.host.steps + self.every
@@ -142,11 +145,17 @@ class RolloutClock(Clock):
         """How many steps have not been learned from."""
         return self.host.steps - self.due_at + self.every
 
+    def _unused_in_memory(self) -> int:
+        return self.held().end - int(self.executor.get([self.used])[self.used.path])
+
+    def after_failure(self) -> None:
+        self.due_at = self.host.steps - self._unused_in_memory() + self.every
+
     def by_hand(self, count: int) -> Iterator[int]:
         """The new steps or, if there are none, the latest again."""
         self.check_not_empty()
         end = self.held().end
-        steps = end - int(self.executor.get([self.used])[self.used.path]) or min(end, self.every)
+        steps = self._unused_in_memory() or min(end, self.every)
         for _ in range(count):
             self.executor.set({self.used.path: end - steps})
             yield steps

@@ -72,7 +72,11 @@ class Learner:
         """Call the algorithm's `update`."""
         if self._version != self.placement.version:
             self._bind()
-        metrics = self._update(amount, self.replicas)
+        try:
+            metrics = self._update(amount, self.replicas)
+        except BaseException:
+            self.clock.after_failure()
+            raise
         if names := self.algorithm.rollout_metric_names:
             self.metrics.update(zip(names, metrics[-len(names) :].tolist(), strict=True))
 

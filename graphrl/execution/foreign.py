@@ -6,11 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from graphrl import tree
+from graphrl import ops, tree
 from graphrl.errors import BuildError, import_extra
 from graphrl.execution.choosing import load_backend
 from graphrl.graph import Component, Variable, graph_fn
 from graphrl.graph.frame import current_builder
+from graphrl.graph.provenance import origin_of, tag
 from graphrl.ops import Tensor
 from graphrl.spaces import Box
 
@@ -59,7 +60,9 @@ class Foreign(Component, type=None):
         if not isinstance(inputs, np.ndarray):
             return self.apply(weights, fixed, inputs)
         constant = load_backend(self.library).primitives["constant"]  # Building, or on the host.
-        return self.apply(*tree.map_leaves(constant, (weights, fixed, inputs))).numpy()
+        given = weights, fixed, inputs
+        outputs = self.apply(*tree.map_leaves(constant, given)).numpy()
+        return outputs if ops.active.get().builder is None else tag(outputs, origin_of(given))
 
 
 class TorchModule(Foreign):

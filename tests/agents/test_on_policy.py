@@ -1,5 +1,7 @@
 """PPO, A2C and IMPALA in one process."""
 
+import contextlib
+
 import gymnasium
 import numpy as np
 import pytest
@@ -311,3 +313,19 @@ def test_steps_that_wait_long_for_an_update_are_all_learned_from(learn, tmp_path
     with agent.learner.watched(note, None):
         getattr(agent, learn)()
     assert sorted(found) == [(t, 39 - t if learn == "update" else 3 - t % 3) for t in range(9, 39)]
+
+
+def test_a_rollout_whose_update_was_cut_short_does_not_delay_the_later_ones():
+    agent, seen = make_agent(Counter(99), type="a2c", rollout_steps=2), []
+
+    def note(batch):
+        seen.append(batch.observation.ravel().tolist())
+        if len(seen) == 1:
+            raise KeyboardInterrupt
+
+    with agent.learner.watched(note, None):
+        for t in range(6):
+            agent.observe([t], 0, 1, [t + 1], False, False)
+            with contextlib.suppress(KeyboardInterrupt):
+                agent.update_if_due()
+    assert seen == [[0, 1], [0, 1], [2, 3], [4, 5]]

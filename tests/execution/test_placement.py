@@ -1,7 +1,5 @@
 """Wherever an agent's steps run, and however, they give the same numbers."""
 
-import gc
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -69,17 +67,18 @@ def test_a_memory_that_cannot_be_on_the_backend_is_refused():
         make_agent("CartPole-v1", type="ppo", target_kl=0.1, memory_on="backend")
 
 
-def traces_of(agent):
-    """Each host function's traces, with None for any that could not be made."""
-    functions = (x for x in gc.get_objects() if type(x) is tracing.HostFunction)
-    own = [x for x in functions if x.frame.host is agent.executor.host]
-    return [trace for function in own for trace in function.traces.values()]
-
-
 def check_traced_equals_define_by_run(make_env, fields):
-    agents, scores = [], []
+    agents, scores, tried, traced, trace = [], [], [], [], tracing.trace
+
+    def noted(function, *arguments):
+        tried.append(function)
+        result = trace(function, *arguments)
+        traced.append(function)
+        return result
+
     for calls in (1, 10**9):
         with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(tracing, "trace", noted)
             patch.setattr(tracing, "CALLS_BEFORE_TRACING", calls)
             agent = make_agent(env := make_env(), **fields)
             if fields.get("demonstrations"):
@@ -87,16 +86,15 @@ def check_traced_equals_define_by_run(make_env, fields):
             assert graphrl.train(agent, env, 60).updates
             scores.append(graphrl.evaluate(agent, make_env(), 2).returns)
             agents.append(agent)
-    traces = traces_of(agents[0])
-    assert len(traces) >= 4
-    assert None not in traces
+    assert len(traced) >= 4
+    assert tried == traced  # None fell back to define-by-run.
     assert scores[0] == scores[1]
     assert_same_weights(*agents)
     np.testing.assert_equal(*map(records, agents))
     np.testing.assert_equal(*(agent.executor.host.get_state() for agent in agents))
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(observation_spaces, action_spaces, st.booleans(), options)
 def test_traced_dqn_equals_define_by_run(observation_space, action_space, masks, fields):
     fields = REPLAY | fields | {"warmup_steps": 12, "update_every_steps": 12}

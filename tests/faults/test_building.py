@@ -9,7 +9,7 @@ import pytest
 
 import graphrl
 from graphrl import BuildError, Component, DivergenceError, NotInstalledError, graph_fn, ops
-from graphrl.components import Dense, Layer
+from graphrl.components import Dense, Layer, Sequential
 from graphrl.components.memories import room
 from graphrl.spaces import Box, Discrete, MultiDiscrete, Ranked
 from graphrl.testing import ComponentTest
@@ -73,6 +73,20 @@ def test_no_size_is_taken_for_a_batch(rows):
 
     test = ComponentTest(Doubled(), Ranked(floats(rows, 3), batch=False))
     assert test.get_weights()["part/offset"].shape == test(np.ones((rows, 3))).shape == (rows, 3)
+
+
+def test_a_batch_of_draws_stays_a_batch_through_layers():
+    def from_noise(self, x):
+        return self(ops.random_normal(x.shape))
+
+    test = ComponentTest(Sequential(layers=dense(5, 2)), floats(3), method=from_noise)
+    assert test(np.zeros((4, 3))).shape == (4, 2)
+
+
+def test_a_wrapped_model_in_the_loss_is_trained():
+    used = graphrl.TorchModule(model=pytest.importorskip("torch").nn.Linear(4, 1))
+    agent = graphrl.Agent.from_spec(Predicting(used=used, **SMALL), "CartPole-v1", backend="torch")
+    assert "used/weights/weight" in changed_by_training(agent, None, 30)
 
 
 class Tally(Component, type=None):

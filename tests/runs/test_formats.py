@@ -1,7 +1,8 @@
 """Checkpoints that earlier versions wrote open whole, and go on as they did there.
 
-Beside each folder, an archive holds what the version that wrote it said: of the memory, of the next
-update, and of the memory and the weights some steps later.
+Beside each folder of format 1, an archive holds what the version that wrote it said: of the memory,
+of the next update, and of the memory and the weights some steps later. Those of format 2 are the
+same agents, loaded and saved again.
 """
 
 from pathlib import Path
@@ -20,7 +21,8 @@ ENVS = {
     "masks": lambda: Noise(floats(2), MultiDiscrete([2, 3]), masks=True),
     "frames": lambda: Noise(IMAGES, Discrete(2)),
 }
-FOLDERS = sorted(f"{path.parent.name}/{path.stem}" for path in FIXTURES.glob("format_*/*.npz"))
+NAMES = ("ppo", "sac", "dqfd", "windows", "masks", "frames", "own_loop")
+FOLDERS = [*(f"format_1/{name}" for name in NAMES), "format_2/ppo", "format_2/frames", "format_2/dqfd"]
 
 
 def contents(agent):
@@ -56,14 +58,10 @@ def behaviour(folder):
     return tree.keyed_leaves(found | {"counts": np.array([agent.steps, agent.updates])})
 
 
-def test_all_fixtures_are_found():
-    assert len(FOLDERS) == 7
-
-
 @pytest.mark.parametrize("name", FOLDERS)
 def test_a_checkpoint_opens_whole_and_goes_on_as_it_did(name):
     found = behaviour(FIXTURES / name)
-    with np.load(FIXTURES / f"{name}.npz") as expected:
+    with np.load(FIXTURES / "format_1" / f"{Path(name).name}.npz") as expected:
         for key, value in expected.items():
             tolerance = 0 if key.startswith("saved/records") else 1e-4
             np.testing.assert_allclose(found[key], value, tolerance, tolerance / 10, err_msg=key)
