@@ -220,10 +220,10 @@ def test_the_kl_stop_ends_a_rollout_after_an_epoch():
 def test_on_tensorflow_all_epochs_are_one_call():
     pytest.importorskip("tensorflow")
     agent, calls = make_agent("CartPole-v1", "tensorflow", **PPO), []
-    agent.learner._bind()
-    inner = agent.learner._learn_each
-    agent.learner._learn_each = lambda batch: calls.append(len(batch.action)) or inner(batch)
-    assert (graphrl.train(agent, steps=100).updates, calls, len(inner.traces)) == (20, [10, 10], 1)
+    inner = agent.learner.learn_from
+    agent.learner.learn_from = lambda batch, count: calls.append(count) or inner(batch, count)
+    assert (graphrl.train(agent, steps=100).updates, calls) == (20, [10, 10])
+    assert len(agent.executor.function("learn", repeated=True).traces) == 1
 
 
 def test_an_own_loop_learns_from_draws_that_the_bounds_clipped():

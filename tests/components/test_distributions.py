@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from graphrl import BuildError
+from graphrl import BuildError, spaces, tree
 from graphrl.components import Bernoulli, Beta, Categorical, Normal, Product, SquashedNormal
 from graphrl.components.policies.gamma import digamma, log_gamma
 from graphrl.spaces import Box, Branches
@@ -132,7 +132,7 @@ def test_bernoulli(backend):
 def test_the_product_sums_over_its_leaves(backend):
     outputs, others = RNG.normal(size=(2, 6, 15)).astype(np.float32)
     branches = Branches(MIXED_ACTIONS)
-    action = branches.random(np.tile(branches.real, (6, 1, 1)), RNG)
+    action = branches.encode(tree.unstack(spaces.sample(branches.space, (6,), RNG)))
 
     def leaves(x):
         flags, gear, push, first, _, second = double(x).split([2, 3, 2, 2, 2, 4], 1)

@@ -22,7 +22,12 @@ ENVS = {
     "frames": lambda: Noise(IMAGES, Discrete(2)),
 }
 NAMES = ("ppo", "sac", "dqfd", "windows", "masks", "frames", "own_loop")
-FOLDERS = [*(f"format_1/{name}" for name in NAMES), "format_2/ppo", "format_2/frames", "format_2/dqfd"]
+FOLDERS = [
+    *(f"format_1/{name}" for name in NAMES),
+    "format_2/ppo",
+    "format_2/frames",
+    "format_2/dqfd",
+]
 
 
 def contents(agent):
