@@ -335,6 +335,12 @@ def cond(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], 
 
 
 @primitive
+def either(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
+    """`cond` for cheap functions that assign nothing. A backend that compiles computes both."""
+    return if_true() if condition else if_false()
+
+
+@primitive
 def while_loop(
     condition: Callable[[Tree], Tensor], body: Callable[[Tree], Tree], carry: Tree
 ) -> Tree:

@@ -13,6 +13,7 @@ from graphrl.components.environments import Simulation
 from graphrl.components.environments.episodes import State
 from graphrl.envs.simulated import checked_step
 from graphrl.graph import in_mode
+from graphrl.graph.frame import Loop
 from graphrl.host import Host
 from graphrl.ops import Tensor
 from graphrl.spaces.codec import Observed
@@ -37,12 +38,12 @@ class Progress(NamedTuple):
     """Of the latest update."""
 
 
-def _is_finite(values: Tensor) -> Tensor:
-    return ops.abs(ops.sum(values)) < math.inf
-
-
 def _all_valid(progress: Progress) -> Tensor:
     return ~ops.any(~progress.is_valid)
+
+
+def _is_sound(progress: Progress) -> Tensor:
+    return _all_valid(progress) & (ops.abs(ops.sum(progress.metrics)) < math.inf)
 
 
 def _in_rows(flags: Tensor, chosen: Tensor, others: Tensor) -> Tensor:
@@ -64,7 +65,12 @@ class CompiledLoop:
         self.algorithm, self.clock, self.simulation = algorithm, clock, simulation
         self.count, self.most_ticks = count, max(1, min(_MOST_TICKS, _MOST_STEPS // count))
         self.amounts = clock.fixed_amounts()
-        self.ticks = 0
+        entries = clock.executor.graph.entry_points
+        self.collecting_writes = [
+            *entries["collect/act"].writes,
+            *entries["collect/observe"].writes,
+        ]
+        self.ticks = self._end = 0
         """How many the next call is to take."""
         self.updates = 0
         """How many the latest call was to make."""
@@ -80,78 +86,82 @@ class CompiledLoop:
             state, episodes, returns, ops.zeros((1,), "int64"), scores, is_valid, metrics
         )
 
-        def is_sound(progress: Progress) -> Tensor:
-            return _all_valid(progress) & _is_finite(progress.metrics)
+        return ops.active.get().repeat(
+            Loop(self._begin, self.most_ticks, _is_sound), self._round, first
+        )
 
-        return ops.active.get().repeat(self._begin, self.most_ticks, is_sound, self._tick, first)
+    def _round(self, progress: Progress) -> Progress:
+        """The ticks up to the next updates, and those."""
+        repeat = ops.active.get().repeat
+        ticks = Loop(self._ticks_until_due, self.most_ticks, _all_valid, self.collecting_writes)
+        progress = repeat(ticks, self._tick, progress)
+        most_rounds = self.most_ticks * self.count // self.clock.every + 1
+        for position, amount in enumerate(self.amounts):
+            updates = Loop(self._times(position), most_rounds, _is_sound)
+            progress = repeat(updates, self._update(amount), progress)
+        return progress
 
     def _tick(self, progress: Progress) -> Progress:
-        algorithm, repeat = self.algorithm, ops.active.get().repeat
-        decision = algorithm.act(progress.episodes, True)
+        algorithm, episodes = self.algorithm, progress.episodes
+        decision = algorithm.act(episodes, True)
         state, result, is_valid = checked_step(self.simulation, progress.state, decision.action)
-        following, first = (
-            self._as_kept(x, progress.episodes) for x in (result.following, result.first)
-        )
+        following, first = (self._as_kept(x, episodes) for x in (result.following, result.first))
 
-        def follow(progress: Progress) -> Progress:
-            given = decision, result.reward, result.terminated, following
-            episodes = algorithm.observe(progress.episodes, *given)
+        def follow(_: Tree) -> tuple[Episodes, Tensor]:
+            moved = algorithm.observe(
+                episodes, decision, result.reward, result.terminated, following
+            )
             started = algorithm.start(first, False)
-            returns = progress.returns + ops.cast(result.reward, "float64")
-            scores = ops.where(result.done, returns, math.nan)
-            return Progress(
-                state,
-                tree.map_leaves(lambda *x: _in_rows(result.done, *x), started, episodes),
-                ops.where(result.done, 0.0, returns),
-                progress.ticks + 1,
-                ops.scatter(progress.scores, progress.ticks, scores[None]),
-                is_valid,
-                progress.metrics,
-            )
+            return tree.map_leaves(
+                lambda *x: _in_rows(result.done, *x), started, moved
+            ), progress.ticks + 1
 
-        progress = repeat(
-            self._advance, self.most_ticks, _all_valid, follow, progress._replace(is_valid=is_valid)
+        is_sound = ~ops.any(~is_valid)
+        episodes, ticks = ops.active.get().unless_spoilt(
+            is_sound, follow, (episodes, progress.ticks)
         )
-        metrics, most_rounds = (
-            progress.metrics,
-            self.most_ticks * self.count // self.clock.every + 1,
+        ops.feed(self._advance)
+        returns = progress.returns + ops.cast(result.reward, "float64")
+        scores = ops.scatter(
+            progress.scores, progress.ticks, ops.where(result.done, returns, math.nan)[None]
         )
-        for position, amount in enumerate(self.amounts):
-            metrics = repeat(
-                self._times(position), most_rounds, _is_finite, self._update(amount), metrics
-            )
-        return progress._replace(metrics=metrics)
+        returns = ops.where(result.done, 0.0, returns)
+        return Progress(state, episodes, returns, ticks, scores, is_valid, progress.metrics)
 
     def _as_kept(self, observed: Observed, episodes: Episodes) -> Observed:
         mask = None if episodes.mask is None else self.algorithm.legal(observed.mask, self.count)
         return Observed(observed.observation, mask)
 
-    def _update(self, amount: int) -> Callable[[Tensor], Tensor]:
-        def update(_: Tree) -> Tensor:
+    def _update(self, amount: int) -> Callable[[Progress], Progress]:
+        def update(progress: Progress) -> Progress:
             with in_mode("learn"):
-                return self.algorithm.update(amount)
+                return progress._replace(metrics=self.algorithm.update(amount))
 
         return update
 
     # These run on the host, before the call.
 
     def _begin(self, host: Host) -> int:
-        self.updates = 0
-        return self.ticks
+        """How often ticks are followed by updates, or by the end."""
+        self.updates, self._end = 0, host.steps + self.ticks * self.count
+        steps = host.steps + self.count * np.arange(1, self.ticks)
+        rounds = np.maximum(0, 1 + (steps - self.clock.due_at) // self.clock.every)
+        return 1 + int(np.count_nonzero(np.diff(rounds, prepend=0)))
+
+    def _ticks_until_due(self, host: Host) -> int:
+        return -((host.steps - min(self._end, self.clock.due_at)) // self.count)
 
     def _advance(self, host: Host) -> int:
         host.steps += self.count
-        self._calls = (
-            self.clock.calls_for(self.clock.take_due()) if host.steps >= self.clock.due_at else []
-        )
-        return 1
+        return 0
 
     def _times(self, position: int) -> Callable[[Host], int]:
         updates = self.algorithm.updates_in(self.amounts[position])
 
         def times(host: Host) -> int:
-            count = self._calls[position] if self._calls else 0
-            self.updates += count * updates
-            return count
+            if not position:
+                self._calls = self.clock.calls_for(self.clock.take_due())
+            self.updates += self._calls[position] * updates
+            return self._calls[position]
 
         return times

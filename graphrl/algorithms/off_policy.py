@@ -127,5 +127,6 @@ class OffPolicy(Algorithm, type=None):
         return self.buffer.batch_of(self.memory.sample(BATCH_SIZE))[0]
 
     def build_update(self, builder: Builder) -> None:
+        builder.graph.batch_rows = self.batch_size * sum(self.buffer.window or [1])
         builder.add("update", EntryPoint(self.update, (1, 1, BATCH_SIZE), "learn"))
         builder.add("reset_target", EntryPoint(self.reset_target, ()))

@@ -188,6 +188,8 @@ class RolloutAlgorithm(Algorithm, type=None):
         return self.gather(every_step, assessment)
 
     def build_update(self, builder: Builder) -> None:
+        rows = self.passes().batch_size
+        builder.graph.batch_rows = rows * (self._window() or 1) if rows else self.rollout_steps
         builder.add("steps", EntryPoint(self.rollouts.steps, (0, BATCH_SIZE)))
         builder.add("assess", EntryPoint(self.assess, (builder.results,)))
         builder.add("update", EntryPoint(self.update, (BATCH_SIZE,), "learn"))

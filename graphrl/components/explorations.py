@@ -75,7 +75,7 @@ class WarmUp(Exploration, type=None):
                 else:
                     leaves.append(ops.cast(choices[:, rows], self.branches.dtype.name))
         random = ops.concat(leaves)
-        return ops.cond(ops.feed(self.is_active) > 0, lambda: random, lambda: actions)
+        return ops.either(ops.feed(self.is_active) > 0, lambda: random, lambda: actions)
 
 
 class _Power(Schedule, type=None):

@@ -101,9 +101,9 @@ def _share_out(used: list[Variable], parts: Mapping[Optimizer, Parts]) -> None:
 def _shortened(vector: Tensor, length: Tensor, limit: float) -> tuple[Tensor, Tensor]:
     def shorten() -> tuple[Tensor, Tensor]:
         # A length that has overflowed must not pass for divergence, as the step is still sound.
-        return vector / (length / limit), ops.minimum(length, _LONGEST)
+        return vector * (limit / length), ops.minimum(length, _LONGEST)
 
-    return ops.cond(length > limit, shorten, lambda: (vector, length))
+    return ops.either(length > limit, shorten, lambda: (vector, length))
 
 
 def _track(average: Variable, value: Tensor, decay: float) -> Tensor:

@@ -41,6 +41,10 @@ class Backend:
         """This backend with its tensors on a device that it has."""
         return self
 
+    def for_work(self, products: int) -> "Backend":
+        """This backend, set up for updates whose forward passes have so many multiplications."""
+        return self
+
     def bind_eagerly(self, entry: EntryPoint, frame: Frame) -> Function:
         """A function that runs the entry point in the frame, define-by-run."""
         constant, to_host = self.primitives["constant"], self.to_host

@@ -105,4 +105,5 @@ def choose_backend(graph: Graph, name: str, device: Device) -> Backend:
     backend = load_backend(name)
     if device == "cuda" and not backend.has_gpu():
         raise SpecError(f"the {backend.name} backend finds no CUDA device here", ("device",))
-    return backend.on("cuda" if _wants_gpu(graph, device) and backend.has_gpu() else "cpu")
+    backend = backend.on("cuda" if _wants_gpu(graph, device) and backend.has_gpu() else "cpu")
+    return backend.for_work(_products(graph) * graph.batch_rows)

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphrl import ops, spaces, tree
 from graphrl.errors import BuildError
-from graphrl.graph.frame import Frame
+from graphrl.graph.frame import Frame, Loop
 from graphrl.graph.graph import EntryPoint
 from graphrl.graph.provenance import Origin, origin_of, passing_on, tag
 from graphrl.graph.storage import Storage
@@ -45,6 +45,7 @@ class DryRun(Frame):
         self._take_rows = primitives["take"]
         primitives.update(
             cond=self._cond,
+            either=self._cond,
             scan=self._scan,
             stop_gradient=self._stop_gradient,
             take=self._take,
@@ -108,15 +109,11 @@ class DryRun(Frame):
         # As for replicas, the first of several axes is a batch.
         return tag(super().draw(stream, shape), Origin(batched=len(shape) > 1 or None))
 
-    def repeat(
-        self,
-        times: Callable[[Host], int],
-        most: int,
-        proceeds: Callable[[Tree], Tensor],
-        body: Callable[[Tree], Tree],
-        carry: Tree,
-    ) -> Tree:
+    def repeat(self, loop: Loop, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
         return _same_form(carry, body(carry), "a loop's body changes the shapes or dtypes")
+
+    def unless_spoilt(self, is_sound: Tensor, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
+        return body(carry)
 
     def variable_of(self, counter: Counter) -> Variable | None:
         if self._inside and counter.variable is None:

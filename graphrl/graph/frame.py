@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -25,6 +25,18 @@ Intercept = Callable[
     ["Component", str, Callable[..., Tree], tuple[Tree, ...], dict[str, Tree]], Tree
 ]
 _Result = TypeVar("_Result")
+
+
+class Loop(NamedTuple):
+    """A loop whose count the host knows before the graph runs."""
+
+    times: Callable[[Host], int]
+    most: int
+    """A bound on the body's runs in one whole call of the entry point."""
+    proceeds: Callable[[Tree], Tensor]
+    """Of the carry: the loop ends early where this is false."""
+    writes: Sequence[Variable] | None = None
+    """What the body assigns, if that is less than the entry point does."""
 
 
 class Frame:
@@ -93,23 +105,16 @@ class Frame:
         """The next numbers of a stream."""
         return self.primitives["constant"](self.host.draw(stream, shape))
 
-    def repeat(
-        self,
-        times: Callable[[Host], int],
-        most: int,
-        proceeds: Callable[[Tree], Tensor],
-        body: Callable[[Tree], Tree],
-        carry: Tree,
-    ) -> Tree:
-        """Run `carry = body(carry)` as often as the host says, but only while `proceeds(carry)`.
-
-        As the host knows the count, the body may draw. `most` bounds its runs in one whole call of
-        the entry point.
-        """
-        for _ in range(times(self.host)):
-            if proceeds(carry):
+    def repeat(self, loop: Loop, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
+        """Run `carry = body(carry)` as often as the host says. So the body may draw."""
+        for _ in range(loop.times(self.host)):
+            if loop.proceeds(carry):
                 carry = body(carry)
         return carry
+
+    def unless_spoilt(self, is_sound: Tensor, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
+        """`body(carry)`, which nearly always runs. If it is not sound, nothing changes."""
+        return body(carry) if is_sound else carry
 
     def variable_of(self, counter: Counter) -> Variable | None:
         """The variable that holds a count, unless the host does."""

@@ -82,6 +82,8 @@ class Graph:
     variables: dict[str, Variable] = field(default_factory=dict)
     initial_values: dict[Variable, np.ndarray] = field(default_factory=dict)
     """By unit of storage: packs, and the variables outside any."""
+    batch_rows: int = 1
+    """About how many rows the largest batch will have."""
     storages: dict[str, Storage] = field(default_factory=dict)
 
     @cached_property

@@ -74,6 +74,10 @@ CASES = {
     "pool2d": (lambda x: (ops.pool2d(x, 3, 2, "max"), ops.pool2d(x, 2, 1, "mean")), IMAGES),
     "resize": (lambda x: (ops.resize(x, 2, 3, "area"), ops.resize(x, 5, 3, "bilinear")), MATRIX),
     "scan": (lambda x: ops.scan(lambda c, item: (ops.tanh(c + item), c * item), x[0], x), MATRIX),
+    "either": (
+        lambda x: [ops.either(ops.sum(x) > y, lambda: x * x, lambda: -x) for y in (-99, 99)],
+        MATRIX,
+    ),
     "cond": (
         lambda x: [ops.cond(ops.sum(x) > limit, lambda: x * x, lambda: -x) for limit in (-99, 99)],
         MATRIX,

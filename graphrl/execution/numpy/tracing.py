@@ -36,6 +36,7 @@ class _Trace(Frame):
         self._select = primitives["where"]
         primitives.update(
             cond=self._cond,
+            either=self._cond,
             scan=ops.REFERENCE["scan"],
             stop_gradient=lambda x: x,
             where=self._where,

@@ -13,16 +13,25 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from graphrl import ops
+from graphrl import ops, tree
 from graphrl.execution.backend import Backend, Function, resize_by_products
 from graphrl.execution.staging import StaticFunction
+from graphrl.execution.tensorflow import narrow
 from graphrl.execution.tensorflow.compiled import XlaCompiled
+from graphrl.execution.tensorflow.linear import conv2d_as_product, linear
 from graphrl.execution.tensorflow.replicas import Mirrored, prepare_devices, strategy
-from graphrl.graph import EntryPoint
+from graphrl.execution.tensorflow.runtimes import (
+    Runtime,
+    Table,
+    runtime_with_one_thread,
+    usual_runtime,
+)
+from graphrl.graph import EntryPoint, Storage
 from graphrl.graph.frame import Frame
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
+_MAX_ONE_THREAD_PRODUCTS = int(os.environ.get("MAXP", 5_000_000))
 _COSINE_SERIES = [(-1) ** k / math.factorial(2 * k) for k in reversed(range(8))]
 
 
@@ -33,7 +42,7 @@ def _pick(x: Tensor, index: Tensor) -> Tensor:
         index[..., None] == choices, [*x.shape[: axis + 1], *[1] * (x.ndim - axis - 1)]
     )
     # Unlike a gather, this fuses with its neighbours, forwards and backwards.
-    reduce = tf.reduce_any if x.dtype == tf.bool else tf.reduce_sum
+    reduce = tf.reduce_any if x.dtype == tf.bool else narrow.reduce_sum
     return reduce(tf.where(chosen, x, tf.zeros((), x.dtype)), axis)
 
 
@@ -114,16 +123,16 @@ class TensorFlowBackend(Backend):
         "where": _where,
         "clip": lambda x, low, high: tf.clip_by_value(x, low, high),
         "lerp": ops.REFERENCE["lerp"],
-        "sum": tf.reduce_sum,
+        "sum": narrow.reduce_sum,
         "mean": tf.reduce_mean,
         "max": tf.reduce_max,
         "add_over_root": lambda x, y, square, epsilon, factor: (
             x + factor * y / (tf.sqrt(square) + epsilon)
         ),
         "norm": tf.norm,
-        "argmax": lambda x: tf.argmax(x, -1),
+        "argmax": narrow.argmax,
         "cumsum": lambda x: tf.cumsum(x, -1),
-        "log_softmax": tf.nn.log_softmax,
+        "log_softmax": narrow.log_softmax,
         "pick": _pick,
         "take": tf.gather,
         "scatter": lambda table, index, rows: tf.stop_gradient(
@@ -142,17 +151,34 @@ class TensorFlowBackend(Backend):
         "pool2d": _pool2d,
         "resize": resize_by_products,
         "scan": _in_trace("scan"),
+        "either": lambda condition, x, y: tree.map_leaves(
+            functools.partial(_where, condition), x(), y()
+        ),
         "cond": _in_trace("cond"),
         "while_loop": _in_trace("while_loop"),
         "value_and_grad": _value_and_grad,
     }
 
-    def __init__(self, device: str | None = None) -> None:
+    def __init__(self, device: str | None = None, is_small: bool = False) -> None:
+        self.is_small = is_small
         self.device = device
         """None where there is no GPU, so that no call pays for choosing one."""
 
+    @functools.cached_property
+    def runtime(self) -> Runtime:
+        """Where its graphs run."""
+        return runtime_with_one_thread() if self.is_small else usual_runtime()
+
+    def _frame_for(self, entry: EntryPoint, frame: Frame) -> Frame:
+        """The frame, with the forms of layers that suit a CPU, and the loops around a memory."""
+        if self.device != "GPU":
+            frame.primitives = self.primitives | {"linear": linear}
+            if any(isinstance(variable, Storage) for variable in entry.reads):
+                frame.primitives["conv2d"] = conv2d_as_product
+        return frame
+
     def store(self, table: np.ndarray) -> Tensor:
-        return tf.Variable(table, trainable=False)
+        return Table(table, self.runtime)
 
     def has_gpu(self) -> bool:
         return bool(tf.config.list_physical_devices("GPU"))
@@ -162,6 +188,10 @@ class TensorFlowBackend(Backend):
             return self
         return TensorFlowBackend("GPU" if device == "cuda" else "CPU")
 
+    def for_work(self, products: int) -> Backend:
+        is_small = self.device is None and products <= _MAX_ONE_THREAD_PRODUCTS
+        return TensorFlowBackend(is_small=True) if is_small else self
+
     def _placed(self, function: Function) -> Function:
         def call(*arguments: Tree) -> Tree:
             with tf.device(f"{self.device}:0"):
@@ -170,7 +200,14 @@ class TensorFlowBackend(Backend):
         return function if self.device is None else call
 
     def bind(self, entry: EntryPoint, frame: Frame) -> Function:
-        return self._placed(StaticFunction(entry, frame, XlaCompiled, np.asarray))
+        return self._placed(
+            StaticFunction(
+                entry,
+                self._frame_for(entry, frame),
+                functools.partial(XlaCompiled, self.runtime),
+                np.asarray,
+            )
+        )
 
     def bind_repeated(self, entry: EntryPoint, frame: Frame) -> Function:
         if entry.convolves and self.device != "GPU":

@@ -6,12 +6,13 @@ import math
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
+from tensorflow.python.eager import execute
 
 from graphrl.execution.staging import Compiled, StaticFunction
+from graphrl.execution.tensorflow.runtimes import Runtime
 from graphrl.execution.tensorflow.sharing import SharedFunction
 from graphrl.execution.tensorflow.tracing import TensorFlowTrace
-from graphrl.graph import Storage
+from graphrl.graph import Storage, Variable
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
@@ -20,41 +21,44 @@ _from_dlpack = tf.experimental.dlpack.from_dlpack
 
 
 class XlaCompiled(Compiled):
-    """Storages are `tf.Variable`s, whose buffers XLA changes in place."""
+    """Storages come as the handles of tables, and all else as plain tensors."""
 
     trace_class = TensorFlowTrace
     uses_xla = True
 
     def traced(self, state: list[Tensor], given: list[Tensor], tapes: list[Tensor]) -> list[Tensor]:
         """What the graph computes."""
-        values = [x.read_value() if isinstance(x, tf.Variable) else x for x in state]
-        results = [tf.convert_to_tensor(x) for x in self.pure(values, given, tapes)]
-        holders, writes, kept = (
+        given_for, writes, kept = (
             dict(zip(self.owner.reads, state, strict=True)),
             self.owner.writes,
             [],
         )
+        values = [_read(x, v) if isinstance(v, Storage) else x for v, x in given_for.items()]
+        results = [tf.convert_to_tensor(x) for x in self.pure(values, given, tapes)]
         for variable, value in zip(writes, results, strict=False):
             if isinstance(variable, Storage):
-                holders[variable].assign(value, read_value=False)
+                tf.raw_ops.AssignVariableOp(resource=given_for[variable], value=value)
             else:
                 kept.append(value)
         return kept + results[len(writes) :]
 
-    def __init__(self, owner: StaticFunction, arguments: Tree) -> None:
+    def __init__(self, runtime: Runtime, owner: StaticFunction, arguments: Tree) -> None:
         super().__init__(owner, arguments)
         function = tf.function(self.traced, jit_compile=self.uses_xla, autograph=False)
         self.storages = [i for i, v in enumerate(owner.reads) if isinstance(v, Storage)]
         concrete = function.get_concrete_function(
-            [x if i in self.storages else _spec(x) for i, x in enumerate(owner.state())],
+            [
+                tf.TensorSpec([], tf.resource) if isinstance(v, Storage) else _spec(v)
+                for v in owner.reads
+            ],
             list(map(_spec, self.arrays)),
             [tf.TensorSpec([None], tape.dtype if tape else "float32") for tape in owner.tapes],
         )
         self.arrays = [self.allocate(array.shape, array.dtype.name) for array in self.arrays]
         # Calling the concrete function itself would check each argument and set up its options
         # again, which takes a fifth of a small update's time.
-        atomic, runtime = concrete.inference_fn, context.context()
-        self.function = SharedFunction(atomic.name.decode())
+        atomic = concrete.inference_fn
+        self.function = SharedFunction(atomic.name.decode(), runtime)
         options = tuple(itertools.chain(*runtime.function_call_options.as_attrs().items()))
         outputs = len(atomic.function_type.flat_outputs)
         self.call = functools.partial(
@@ -81,5 +85,10 @@ class XlaCompiled(Compiled):
         return self.call([*state, *(self.given or self._tensors()), *self.captured]) or []
 
 
-def _spec(value: Tensor) -> tf.TensorSpec:
+def _read(handle: Tensor, storage: Storage) -> Tensor:
+    table = tf.raw_ops.ReadVariableOp(resource=handle, dtype=storage.dtype)
+    return tf.ensure_shape(table, storage.shape)
+
+
+def _spec(value: Variable | np.ndarray) -> tf.TensorSpec:
     return tf.TensorSpec(value.shape, value.dtype)

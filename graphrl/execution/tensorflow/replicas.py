@@ -8,6 +8,7 @@ import tensorflow as tf
 from graphrl.errors import SpecError
 from graphrl.execution.staging import StaticFunction
 from graphrl.execution.tensorflow.compiled import XlaCompiled
+from graphrl.execution.tensorflow.runtimes import usual_runtime
 from graphrl.ops import Replica, Tensor
 from graphrl.tree import Tree
 
@@ -41,7 +42,7 @@ class Mirrored(XlaCompiled):
 
     def __init__(self, strategy: Any, owner: StaticFunction, arguments: Tree) -> None:
         self.strategy = strategy
-        super().__init__(owner, arguments)
+        super().__init__(usual_runtime(), owner, arguments)
 
     def traced(self, state: list[Tensor], given: list[Tensor], tapes: list[Tensor]) -> list[Tensor]:
         strategy, written = self.strategy, len(self.owner.writes)

@@ -18,15 +18,16 @@ class SharedFunction:
     They can be called for as long as this object lives. TensorFlow counts the holders of a name.
     """
 
-    def __init__(self, traced_name: str) -> None:
+    def __init__(self, traced_name: str, runtime: context.Context) -> None:
+        self._runtime = runtime
         self._names: dict[str, str] = {}
         self.name = self._register(traced_name)
 
     def _register(self, traced_name: str) -> str:
         if traced_name in self._names:
             return self._names[traced_name]
-        runtime = context.context()
-        function = runtime.get_function_def(traced_name)
+        runtime = self._runtime
+        function = context.context().get_function_def(traced_name)
         for node in function.node_def:
             for value in node.attr.values():
                 for called in [value.func] if value.HasField("func") else value.list.func:

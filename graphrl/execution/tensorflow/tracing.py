@@ -5,14 +5,23 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 
 from graphrl import tree
-from graphrl.execution.staging import Trace
-from graphrl.host import Host
+from graphrl.execution.staging import StaticFunction, Tape, Trace
+from graphrl.execution.tensorflow.linear import barrier
+from graphrl.graph import Storage
+from graphrl.graph.frame import Loop
+from graphrl.graph.variable import stored
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
 
 class TensorFlowTrace(Trace):
     """Variables and the positions on the tapes are carried through each loop."""
+
+    def __init__(self, owner: StaticFunction, tapes: dict[Tape, Tensor] | None) -> None:
+        super().__init__(owner, tapes)
+        self.writes = owner.writes
+        """What may be assigned in the part that is being traced."""
+        self._is_sound: Tensor | None = None
 
     def cut(self, tape: Tensor, start: Tensor | int, size: int) -> Tensor:
         return tf.slice(tape, [start], [size])
@@ -32,13 +41,13 @@ class TensorFlowTrace(Trace):
 
     def _flat(self, carry: Tree) -> list[Tensor]:
         """All that a loop carries: its own tensors, and the variables that may be assigned."""
-        return [*tree.leaves(carry), *(variable.value for variable in self.owner.writes)]
+        return [*tree.leaves(carry), *(variable.value for variable in self.writes)]
 
     def _entered(self, form: Tree, leaves: Sequence[Tensor]) -> Tree:
         """The inverse of `_flat`, which assigns the variables."""
         remaining = iter(leaves)
         carry = tree.unflatten(form, remaining)
-        for variable, value in zip(self.owner.writes, remaining, strict=True):
+        for variable, value in zip(self.writes, remaining, strict=True):
             self.write(variable, value)
         return carry
 
@@ -59,18 +68,11 @@ class TensorFlowTrace(Trace):
         self.starts = dict(zip(self.starts, positions, strict=True))
         self.offsets = dict.fromkeys(self.starts, 0)
 
-    def repeat(
-        self,
-        times: Callable[[Host], int],
-        most: int,
-        proceeds: Callable[[Tree], Tensor],
-        body: Callable[[Tree], Tree],
-        carry: Tree,
-    ) -> Tree:
+    def repeat(self, loop: Loop, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
         count = tf.cast(self.next_count(), tf.int32)
 
         def goes_on(state: Tree) -> Tensor:
-            return (state[0] < count) & proceeds(state[2])
+            return (state[0] < count) & loop.proceeds(state[2])
 
         def run(state: Tree) -> Tree:
             index, positions, carried = state
@@ -79,10 +81,36 @@ class TensorFlowTrace(Trace):
             return index + 1, self._positions(), carried
 
         first = tf.constant(0), self._positions(), carry
-        with self.loop_body(times, most):
+        outer = self.writes
+        if loop.writes is not None:
+            self.writes = [unit for unit in stored(loop.writes) if unit in outer]
+            # Cut from their flat vectors here, weights are not copied in each run of the loop.
+            packed = [v for v in self.owner.entry.reads if v.pack and v.pack not in self.writes]
+            for variable, value in zip(packed, barrier([v.value for v in packed]), strict=True):
+                self.values[variable] = value
+        with self.loop_body(loop.times, loop.most):
             _, positions, carry = self.while_loop(goes_on, run, first)
+        self.writes = outer
         self._move_to(positions)
         return carry
+
+    def unless_spoilt(self, is_sound: Tensor, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
+        # A branch would cost more than the body does, so this selects afterwards.
+        before, self._is_sound = self._flat(carry), is_sound
+        after, self._is_sound = self._flat(body(carry)), None
+        is_storage = [False] * len(tree.leaves(carry)) + [
+            isinstance(v, Storage) for v in self.writes
+        ]
+        chosen = [
+            new if new is old or in_place else tf.where(is_sound, new, old)
+            for new, old, in_place in zip(after, before, is_storage, strict=True)
+        ]
+        return self._entered(carry, chosen)
+
+    def scatter(self, storage: Storage, index: Tensor, rows: Tensor) -> None:
+        if self._is_sound is not None:  # XLA drops the rows whose index lies outside.
+            index = tf.where(self._is_sound, index, storage.shape[0])
+        super().scatter(storage, index, rows)
 
     def scan(
         self, body: Callable[[Tree, Tree], tuple[Tree, Tree]], carry: Tree, inputs: Tree

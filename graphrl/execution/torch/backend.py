@@ -137,6 +137,7 @@ class TorchBackend(Backend):
         "pool2d": _pool2d,
         "resize": resize_by_products,
         "scan": ops.REFERENCE["scan"],
+        "either": ops.REFERENCE["either"],
         "cond": ops.REFERENCE["cond"],
         "while_loop": ops.REFERENCE["while_loop"],
         "value_and_grad": _value_and_grad,

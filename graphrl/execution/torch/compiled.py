@@ -53,6 +53,7 @@ class CompiledTorchBackend(TorchBackend):
         "linear": ops.REFERENCE["stacked_linear"],
         "stacked_linear": ops.REFERENCE["stacked_linear"],
         "cond": _cond,
+        "either": _cond,
         "argsort": lambda x: x.argsort(-1),
     }
 
