@@ -85,6 +85,7 @@ CASES = {
 }
 # Optimizers use these outside any gradient, and are compared with torch.optim.
 WITHOUT_GRADIENT = {"add_over_root", "norm", "pack", "unpack", "stop_gradient", "value_and_grad"}
+WITHOUT_GRADIENT |= {"while_loop"}  # See graph/test_build.py.
 
 
 def test_every_primitive_has_a_case():
