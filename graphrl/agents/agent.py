@@ -21,7 +21,8 @@ from graphrl.agents.placement import Placement
 from graphrl.algorithms import Algorithm, OffPolicy, building
 from graphrl.components import FrameStack, Memory, Optimizer
 from graphrl.components.memories.room import check_room
-from graphrl.envs import EnvSource, codec_for, stacks_frames
+from graphrl.components.preprocessors.selection import check_selection
+from graphrl.envs import EnvSource, inspect_environment
 from graphrl.errors import DataError, SpecError
 from graphrl.execution.choosing import Device
 from graphrl.execution.executor import Executor
@@ -44,6 +45,7 @@ class Agent:
     ) -> None:
         self.spec, self.codec, self.seed = spec, codec, spec.run.seed
         self.algorithm = algorithm = spec.clone()
+        check_selection(algorithm.preprocessors, codec)
         self.builder = building.build(algorithm, codec, self.seed)
         self.graph = self.builder.graph
         stacks = [x.frames for x in algorithm.before_memory.walk() if isinstance(x, FrameStack)]
@@ -83,7 +85,8 @@ class Agent:
 
         Args:
             spec: A dict, a JSON file, a shipped spec's name, or an algorithm such as `DQN(...)`.
-            env: The environment to run on, or its id. By default the spec's `run.env`.
+            env: The environment to run on, its id, or a function that makes one. By default the
+                spec's `run.env`.
             observation_space: With `action_space`, in place of `env`.
             action_space: With `observation_space`, in place of `env`.
             state_space: With those two, for a team that has a global state.
@@ -96,16 +99,17 @@ class Agent:
         algorithm.run = run = algorithm.run.changed(
             env=env if isinstance(env, str) else None, seed=seed
         )
+        stacks_frames = False
         if observation_space is None or action_space is None:
             if observation_space is not action_space or (env is None and run.env is None):
                 raise SpecError("give an environment, or both observation_space and action_space")
-            codec = codec_for(run.env if env is None else env, run.env_options, algorithm.for_teams)
+            source = run.env if env is None else env
+            codec, stacks_frames = inspect_environment(source, run.making, algorithm.for_teams)
         elif algorithm.for_teams:
             codec = TeamCodec(observation_space, action_space, state_space)
         else:
             codec = Codec(observation_space, action_space)
-        source = run.env if env is None and observation_space is None else env
-        agent = cls(algorithm, codec, backend, None, source is not None and stacks_frames(source))
+        agent = cls(algorithm, codec, backend, None, stacks_frames)
         if env is not None and not isinstance(env, str):
             algorithm.run = agent.live.adopt(run, env)
         if weights is not None:

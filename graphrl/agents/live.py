@@ -6,9 +6,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from graphrl.algorithms.run import Run
-from graphrl.components.environments import Environment
 from graphrl.envs import Environments, EnvSource
 from graphrl.envs.layers import members, overlap
+from graphrl.envs.making import makes_copies
 from graphrl.envs.recipes import Origin, fingerprint, is_json
 from graphrl.envs.watching import Watch
 from graphrl.spaces.codec import Codec
@@ -69,7 +69,7 @@ class Live:
     def for_evaluation(self, run: Run, env: EnvSource) -> tuple[Run, EnvSource]:
         """Like `choose`, but never an object that is being trained on."""
         run, given = self.choose(run, env)
-        has_state = given is not None and not isinstance(given, Environment)
+        has_state = given is not None and not makes_copies(given)
         if not self._is_training or not has_state or not overlap(given, self.env):
             return run, given
         self._twin = self._twin or self.recorded(run)
@@ -80,21 +80,27 @@ class Live:
             )
         return self._twin, None
 
+    def check_is_apart(self, envs: Environments) -> None:
+        """Refuse environments for an evaluation if they are being trained on."""
+        if self._is_training and self._envs and overlap(envs.envs, self._envs.envs):
+            raise ValueError("a factory must make a new environment each time that it is called")
+
     @contextmanager
     def training(
         self, run: Run, env: EnvSource, codec: Codec, count: int | None
     ) -> Iterator[tuple[Run, Environments]]:
         """Yield the settings and environments for a call: those of the last, if they are meant."""
         run, given = self.choose(run, env)
-        if given is not None and count is not None and not isinstance(given, Environment):
+        if given is not None and count is not None and not makes_copies(given):
             run, given = self.recorded(run), None
             if env is not None or run.env is None:
                 advice = "pass a list or a vector environment"
-                raise ValueError(f"num_envs makes copies from an id; {advice}")
+                raise ValueError(f"num_envs makes copies from an id or a factory; {advice}")
         if given is None:
             key: object = run.env, fingerprint(run.env_options), count or run.num_envs
         else:
-            key = _identity(given), count or run.num_envs if isinstance(given, Environment) else 1
+            key = _identity(given), count or run.num_envs if makes_copies(given) else 1
+        key = key, fingerprint(run.wrappers), run.env_processes
         if self._envs is None or key != self._key:
             before = self._envs.count if self._envs else None
             if given is None:

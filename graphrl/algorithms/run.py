@@ -3,9 +3,17 @@
 from contextlib import AbstractContextManager
 from typing import Annotated, Any, Self
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
 
-from graphrl.envs import Environments, EnvSource, open_environments
+from graphrl.envs import Environments, EnvSource, Making, open_environments
+from graphrl.envs.recipes import is_json
 from graphrl.errors import SpecError
 from graphrl.spaces.codec import Codec
 from graphrl.spec import Spec
@@ -18,8 +26,12 @@ class Run(Spec, type=None):
     """The environment's id."""
     env_options: dict[str, Any] = {}
     """Keyword arguments for making it."""
+    wrappers: list[dict[str, Any] | str] = []
+    """From the inside out: each a wrapper class's name, or that as "type" beside its arguments."""
     num_envs: Annotated[int, Field(gt=0, le=2**16)] = 1
     """How many copies of it run side by side."""
+    env_processes: Annotated[int, Field(ge=0, le=1024)] = 0
+    """How many subprocesses share the copies of a slow environment. No result depends on this."""
     steps: NonNegativeInt = 100_000
     """Environment steps to train for, summed over the copies."""
     seed: NonNegativeInt = 0
@@ -38,6 +50,24 @@ class Run(Spec, type=None):
     """Numbers in the last info of each episode whose means are logged, beside `is_success`."""
     checkpoint_every_seconds: NonNegativeFloat = 300
     """Time between a run folder's checkpoints. There is also one at the start and at the end."""
+
+    @field_validator("wrappers")
+    @classmethod
+    def _wrappers_are_named(cls, wrappers: list[dict[str, Any] | str]) -> list[dict[str, Any]]:
+        spelt_out = [{"type": x} if isinstance(x, str) else x for x in wrappers]
+        for position, wrapper in enumerate(spelt_out):
+            if not isinstance(wrapper.get("type"), str):
+                raise SpecError("must be the name of a wrapper class", (position, "type"))
+            if not is_json(wrapper):
+                advice = "for others, pass a function that makes the wrapped environment"
+                raise SpecError(f"takes only arguments that JSON can hold; {advice}", (position,))
+        return spelt_out
+
+    @property
+    def making(self) -> Making:
+        """How this run's environments are made."""
+        wrappers = [wrapper for wrapper in self.wrappers if isinstance(wrapper, dict)]
+        return Making(self.env_options, wrappers, self.env_processes)
 
     @model_validator(mode="after")
     def _target_is_checked(self) -> Self:
@@ -70,6 +100,6 @@ class Run(Spec, type=None):
     ) -> AbstractContextManager[Environments]:
         """The given environment, or `count` copies from an id; by default, this run's."""
         if env is not None and not isinstance(env, str):
-            return open_environments(env, codec, count or self.num_envs, {})
+            return open_environments(env, codec, count or self.num_envs, self.making)
         run = self.changed(env=env, num_envs=count)
-        return open_environments(run.env_id(), codec, run.num_envs, run.env_options)
+        return open_environments(run.env_id(), codec, run.num_envs, run.making)

@@ -30,6 +30,7 @@ from graphrl.components.policies.distributions import Bernoulli, Categorical, Di
 from graphrl.components.policies.networks import Policy
 from graphrl.components.policies.product import Product
 from graphrl.components.preprocessors.images import Crop, GrayScale, Resize
+from graphrl.components.preprocessors.selection import Select
 from graphrl.components.preprocessors.shapes import Flatten, OneHot, Reshape, Transpose
 from graphrl.components.preprocessors.stateful import FrameStack, Standardize
 from graphrl.components.preprocessors.values import Binarize, Clip, ConvertType, Scale
@@ -106,6 +107,7 @@ __all__ = [
     "Scalar",
     "Scale",
     "Schedule",
+    "Select",
     "Sequential",
     "Squared",
     "SquashedNormal",

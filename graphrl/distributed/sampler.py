@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import importlib
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import gymnasium
 import numpy as np
 
 from graphrl import seeding
@@ -17,6 +15,7 @@ from graphrl.components.memories.buffer import priorities
 from graphrl.components.memories.fragments import Fragment, cut
 from graphrl.components.memories.memory import Sample
 from graphrl.envs import EnvSource
+from graphrl.envs.registrations import Registrations
 from graphrl.spaces.codec import Codec
 from graphrl.spaces.infos import portable
 
@@ -31,8 +30,7 @@ class Job(NamedTuple):
     backend: str
     env: EnvSource
     num_envs: int
-    registered: dict[str, Any]
-    """The environment's entry in Gymnasium's registry, which a new process may lack."""
+    registrations: Registrations
     exponent: float
     keeps_statistics: bool
     """One sampler gathers the running statistics for all."""
@@ -67,9 +65,7 @@ class Sampler:
     def worker(self) -> Worker:
         """Its episodes go on from call to call."""
         job, agent = self.job, self.agent
-        gymnasium.registry.update(job.registered)
-        if isinstance(job.env, str) and ":" in job.env:  # The learner has imported it.
-            importlib.import_module(job.env.partition(":")[0])
+        job.registrations.enter()
         envs = self.stack.enter_context(agent.spec.run.open(job.env, agent.codec, job.num_envs))
         seed = int(seeding.generator(agent.seed, "environments").integers(2**30))
         return Worker(envs, Actor(agent.placement, "collect", envs.reset(seed)), self.ended.append)

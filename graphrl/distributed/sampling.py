@@ -5,8 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import gymnasium
-
 from graphrl import seeding
 from graphrl.agents import Agent
 from graphrl.agents.worker import PAUSE_EVERY_STEPS, Finished
@@ -14,6 +12,7 @@ from graphrl.algorithms import Execution, OffPolicy, RolloutAlgorithm
 from graphrl.distributed.sampler import Job, Sampler
 from graphrl.distributed.shard import Store
 from graphrl.envs import EnvSource
+from graphrl.envs.registrations import Registrations
 from graphrl.execution.choosing import cheapest_backend
 from graphrl.execution.ray_cluster import Call, Pool, connected
 
@@ -66,18 +65,13 @@ class Sampling:
         elif isinstance(spec, RolloutAlgorithm):
             spec.rollout_steps = self.fragment_steps + self.num_envs
         on_host = agent.placement.is_on_host("collect/act", self.num_envs)
-        name = self.env if isinstance(self.env, str) else str(spec.run.env)
         return Job(
             spec,
             agent.codec,
             cheapest_backend(spec) if on_host else agent.backend,
             self.env,
             self.num_envs,
-            {
-                key: entry
-                for key, entry in gymnasium.registry.items()
-                if key.lower() == name.lower()
-            },
+            Registrations.of(self.env, spec.run.making.wrappers),
             1 + settings.epsilon_spread * number / max(1, settings.samplers - 1),
             keeps_statistics=number == 0,
         )

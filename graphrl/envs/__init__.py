@@ -2,9 +2,15 @@
 
 from graphrl.components.environments.ids import register_with_gymnasium
 from graphrl.envs.adapters import Environments
-from graphrl.envs.layers import EnvSource, stacks_frames
-from graphrl.envs.making import codec_for, open_environments
+from graphrl.envs.layers import EnvSource
+from graphrl.envs.making import Making, inspect_environment, open_environments
 
 register_with_gymnasium()
 
-__all__ = ["EnvSource", "Environments", "codec_for", "open_environments", "stacks_frames"]
+__all__ = [
+    "EnvSource",
+    "Environments",
+    "Making",
+    "inspect_environment",
+    "open_environments",
+]

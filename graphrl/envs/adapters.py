@@ -1,7 +1,6 @@
 """Stepping a group of environments, so that an automatic reset never passes for a real step."""
 
 import operator
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from graphrl.envs.blaming import blame, checked_reset, refuse_old_gym
 from graphrl.envs.layers import AnyEnv
-from graphrl.envs.replaying import Recorder, Recording, traits
+from graphrl.envs.replaying import Recorder, Recording, mention_lost_traits, traits
 from graphrl.envs.scores import Ending, find_recorder
 from graphrl.errors import DataError
 from graphrl.spaces.codec import Codec, Info, Observed, Step, replace_rows, take_rows
@@ -50,6 +49,9 @@ class Environments:
 class EnvList(Environments):
     """Plain environments, stepped one after another."""
 
+    first_row = 0
+    """Where these stand in a larger group, which decides their seeds and their names in errors."""
+
     def __init__(self, envs: Sequence[AnyEnv], codec: Codec) -> None:
         self.envs, self.codec, self.count = list(envs), codec, len(envs)
         self._scorers = list(map(find_recorder, envs))
@@ -59,7 +61,7 @@ class EnvList(Environments):
     ) -> tuple[list[Recording], Observed, list[Info]]:
         recordings, observations, infos = [], [], []
         for row in rows:
-            env, own_seed = self.envs[row], None if seed is None else seed + row
+            env, own_seed = self.envs[row], None if seed is None else seed + self.first_row + row
             recordings.append(Recording.before_reset(env, own_seed))
             observation, info = checked_reset(env, own_seed)
             observations.append(observation)
@@ -73,7 +75,7 @@ class EnvList(Environments):
                 if row in starts:
                     self.codec.encode([starts[row][0]], [starts[row][1]])
 
-            raise blame(error, self.envs, encode_row, "after a reset, ") from None
+            raise blame(error, self.envs, encode_row, "after a reset, ", self.first_row) from None
 
     def reset(self, seed: int) -> Observed:
         recordings, self._latest, _ = self._start(rows := range(self.count), seed)
@@ -92,7 +94,9 @@ class EnvList(Environments):
             refuse_old_gym(self.envs[0], error)
             if results is None or not isinstance(error, DataError):
                 raise
-            raise blame(error, self.envs, lambda row: codec.encode_step([results[row]])) from None
+            raise blame(
+                error, self.envs, lambda row: codec.encode_step([results[row]]), "", self.first_row
+            ) from None
         self._recorder.add(actions, step)
         self._latest = step.following
         return self._restart(step, results) if step.ended else step
@@ -128,7 +132,7 @@ class EnvList(Environments):
         }
 
     def set_state(self, state: dict[str, Any] | None) -> bool:
-        if state is None or len(state["recordings"]) != self.count:
+        if state is None or len(state.get("recordings", ())) != self.count:
             return False
         recordings = list(map(Recording.from_state, state["recordings"]))
         self._latest = Observed(state["observation"], None)
@@ -138,8 +142,6 @@ class EnvList(Environments):
                 take_rows(self._latest, slice(row, row + 1)), seen
             ):
                 return False
-        self._recorder, now = Recorder(recordings, self._latest), traits(self.envs)
-        if lost := [key for key, then in state.get("traits", {}).items() if now.get(key) != then]:
-            problem = f"the episodes replay, but that does not bring back {', '.join(lost[:3])}"
-            print(f"graphrl: {problem}; where that matters, the run is not exact", file=sys.stderr)
+        self._recorder = Recorder(recordings, self._latest)
+        mention_lost_traits(state.get("traits", {}), traits(self.envs))
         return True

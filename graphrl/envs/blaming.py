@@ -23,12 +23,16 @@ class BadValueError(DataError):
 
 
 def blame(
-    error: DataError, envs: Sequence[AnyEnv], encode_row: Callable[[int], object], when: str = ""
+    error: DataError,
+    envs: Sequence[AnyEnv],
+    encode_row: Callable[[int], object],
+    when: str = "",
+    first_row: int = 0,
 ) -> DataError:
     """The error of the first row that cannot be encoded by itself."""
-    for row, env in enumerate(envs):
+    for row, env in enumerate(envs, first_row):
         try:
-            encode_row(row)
+            encode_row(row - first_row)
         except DataError as own:
             return BadValueError(f"environment {row} ({name_of(env)}): {when}{own}", row)
     return error

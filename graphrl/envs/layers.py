@@ -8,7 +8,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import FrameStackObservation
 
 EnvSource = Any
-"""An id, an `Env`, a `VectorEnv`, a `ParallelEnv`, or a list of copies."""
+"""An id, an `Env`, a `VectorEnv`, a `ParallelEnv`, a list of copies, a component or a factory."""
 
 AnyEnv = Any
 """One object with `reset` and `step`. The libraries that define them share no base class."""
@@ -30,6 +30,11 @@ def layers(env: AnyEnv) -> list[AnyEnv]:
         return [env, *layers(env.env)]
     inner = getattr(env, "unwrapped", env)
     return [env] if inner is env else [env, inner]
+
+
+def is_factory(source: EnvSource) -> bool:
+    """Whether it is a class or function that makes an environment."""
+    return isinstance(source, type) or (callable(source) and not hasattr(source, "step"))
 
 
 def members(source: EnvSource) -> list[AnyEnv]:
@@ -61,12 +66,8 @@ def is_ale_vector(env: AnyEnv) -> bool:
     return any(kind.__name__ == "AtariVectorEnv" for kind in type(env).__mro__)
 
 
-def stacks_frames(env: EnvSource) -> bool:
+def stacks_frames(env: AnyEnv) -> bool:
     """Whether each observation is known to be a stack of the latest frames."""
-    if isinstance(env, str):
-        wrappers = gymnasium.registry[env].additional_wrappers if env in gymnasium.registry else ()
-        names = [wrapper.name for wrapper in wrappers]
-        return env.lower().startswith("ale/") or FrameStackObservation.__name__ in names
     return any(
         all(layer.call("has_wrapper_attr", "stack_size"))
         if isinstance(layer, AsyncVectorEnv)

@@ -1,9 +1,10 @@
-"""Making environments from ids, and taking those that users made."""
+"""Turning whatever stands for environments into a group that an agent can step."""
 
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import gymnasium
 from gymnasium.vector import SyncVectorEnv, VectorEnv
@@ -12,66 +13,53 @@ from graphrl.components import environments
 from graphrl.components.environments import Environment, TeamEnvironment
 from graphrl.envs import teams
 from graphrl.envs.adapters import Environments, EnvList
-from graphrl.envs.atari import make_atari
-from graphrl.envs.layers import EnvSource, all_layers, is_ale_vector, members, name_of
+from graphrl.envs.ids import from_id
+from graphrl.envs.layers import (
+    AnyEnv,
+    EnvSource,
+    all_layers,
+    is_ale_vector,
+    is_factory,
+    members,
+    name_of,
+    stacks_frames,
+)
 from graphrl.envs.masks import with_mask_in_info
+from graphrl.envs.registrations import Registrations
 from graphrl.envs.simulated import Simulated
+from graphrl.envs.subprocesses import Subprocesses
+from graphrl.envs.tuple_teams import TupleTeam, is_tuple_team
 from graphrl.envs.vector import Vectorized
+from graphrl.envs.wrappers import Wrappers, wrapped
 from graphrl.errors import (
     BuildError,
     DataError,
-    GraphRLError,
     NotInstalledError,
     SpecError,
-    import_extra,
     install_hint,
 )
 from graphrl.spaces import AnySpace
 from graphrl.spaces.codec import Codec
 from graphrl.spaces.team_codec import TeamCodec
-from graphrl.spec import unknown
 
 
-def _registered_id(name: str) -> str:
-    """The id as Gymnasium spells it, after loading the package that registers it."""
-    module, colon, _ = name.partition(":")
-    if colon and module not in sys.modules:  # Else a spec or checkpoint could run any module.
-        raise SpecError(f"{name} names a module; import that first, as with --import {module}")
-    namespace = name.lower().partition("/")[0]
-    if namespace == "ale" or "noframeskip" in namespace:
-        import_extra("ale_py", "atari")
-    elif namespace == "minatar" and "MinAtar/Breakout-v1" not in gymnasium.registry:
-        import_extra("minatar.gym", "minatar").register_envs()
-    return next((known for known in gymnasium.registry if known.lower() == name.lower()), name)
+class Making(NamedTuple):
+    """How environments are made from a source."""
 
-
-def _make_single(name: str, count: int, options: Mapping[str, Any]) -> Iterator[Any]:
-    name = _registered_id(name)
-    try:
-        if name.startswith("ALE/"):
-            yield make_atari(name, count, options)
-        else:
-            yield from (gymnasium.make(name, **options) for _ in range(count))
-    except (gymnasium.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-        known = [
-            library for library in ("Box2D", "MuJoCo") if library.lower() in str(error).lower()
-        ]
-        hint = f"{known[0]}; {install_hint(known[0].lower())}" if known else f"more: {error}"
-        raise NotInstalledError(f"{name} needs {hint}") from error
-    except gymnasium.error.Error as error:
-        if name in gymnasium.registry or isinstance(error, gymnasium.error.DeprecatedEnv):
-            raise SpecError(str(error)) from error
-        problem = unknown("environment", name, gymnasium.registry).partition("; choose")[0]
-        advice = "if a package provides it, install that and import it first, as with --import"
-        raise SpecError(f"{problem} ({advice})") from error
+    options: Mapping[str, Any] = {}
+    """For an id."""
+    wrappers: Wrappers = ()
+    processes: int = 0
+    render_mode: str | None = None
 
 
 def _distinct(envs: list[Any]) -> list[Any]:
     """The user's environments, if each row will have one of its own."""
     if not envs:
         raise DataError("the list of environments is empty")
-    if any(isinstance(env, str | list | tuple) for env in envs):
-        raise DataError("a list holds environment objects; for copies from an id, pass num_envs")
+    if any(isinstance(env, str | list | tuple) or is_factory(env) for env in envs):
+        advice = "for copies from an id or a factory, pass num_envs"
+        raise DataError(f"a list holds environment objects; {advice}")
     if len(envs) > 1 and any(isinstance(env, VectorEnv) for env in envs):
         raise DataError("a list cannot hold vector environments; pass one with all the copies")
     seen = set()
@@ -115,30 +103,68 @@ def _component(source: EnvSource, options: Mapping[str, Any], for_team: bool) ->
     return found
 
 
+def _ordinary(env: AnyEnv, render_mode: str | None = None) -> AnyEnv:
+    """A component as an environment of PettingZoo's or Gymnasium's. Others stay as they are."""
+    if isinstance(env, TeamEnvironment):
+        return env.as_pettingzoo(render_mode)
+    return env.as_gymnasium(render_mode) if isinstance(env, Environment) else env
+
+
+def _from_id(name: str, count: int, making: Making, for_team: bool) -> Iterator[AnyEnv]:
+    if name.lower().partition("/")[0] in teams.NAMESPACES:
+        _check_kind(name, True, for_team)
+    options = {
+        **making.options,
+        **({"render_mode": making.render_mode} if making.render_mode else {}),
+    }
+    # Wrappers need single environments, also of Atari games.
+    for size in [1] * count if making.wrappers else [count]:
+        yield from from_id(name, size, options, for_team)
+
+
+def _from_factory(factory: Callable[[], AnyEnv], count: int) -> Iterator[AnyEnv]:
+    for _ in range(count):
+        if not hasattr(env := _ordinary(factory()), "step"):
+            raise TypeError(f"a factory must return an environment, got {env!r:.60}")
+        yield env
+        if isinstance(env, VectorEnv):  # It has all the copies.
+            return
+
+
+def _close(envs: list[AnyEnv]) -> None:
+    with ExitStack() as stack:
+        for env in envs:
+            stack.callback(env.close)
+
+
 def _environments(
-    source: EnvSource, count: int, options: Mapping[str, Any], for_team: bool, stack: ExitStack
-) -> list[Any]:
+    source: EnvSource, count: int, making: Making, for_team: bool, stack: ExitStack
+) -> list[AnyEnv]:
     """The environments that a source stands for. The stack closes those that are made here."""
-    if not isinstance(source, str):
-        envs = _distinct(members(source))
-        is_team = teams.is_team(envs[0])
-    else:
-        is_team = for_team or source.lower().partition("/")[0] in teams.NAMESPACES
-    _check_kind(source, is_team, for_team)
-    if isinstance(source, str):
-        copies = (teams.make_team(source, options) for _ in range(count))
-        try:
-            made = copies if is_team else _make_single(source, count, options)
-            envs = [stack.enter_context(closing(env)) for env in made]
-        except (AssertionError, LookupError, TypeError, ValueError) as error:
-            if not options or isinstance(error, GraphRLError):
-                raise
-            problem = f"{source} does not take these: {str(error).partition(' was raised')[0]}"
-            raise SpecError(problem, ("run", "env_options")) from error
+    made: Iterator[AnyEnv] | None = None
+    if (component := _component(source, making.options, for_team)) is not None:
+        made = (_ordinary(component, making.render_mode) for _ in range(count))
+    elif isinstance(source, str):
+        made = _from_id(source, count, making, for_team)
+    elif is_factory(source):
+        made = _from_factory(source, count)
+    owned: list[AnyEnv] = []
+    stack.callback(_close, owned)
+    for env in made or ():
+        owned.append(env)
+    envs = _distinct(members(source) if made is None else list(owned))
     if type(envs[0]) is SyncVectorEnv:
         # Stepping them directly is faster, and lets their episodes be replayed.
-        return list(envs[0].envs)
-    return [teams.as_parallel(env) for env in envs] if is_team else envs
+        envs = list(envs[0].envs)
+    if for_team:
+        envs = list(map(teams.as_parallel, envs))
+    if making.wrappers:
+        envs = [wrapped(env, making.wrappers) for env in envs]
+        owned[:] = envs if owned else []  # A wrapper may have something of its own to finish.
+    if for_team and is_tuple_team(envs[0]):
+        envs = [TupleTeam(with_mask_in_info(env)) for env in envs]
+    _check_kind(source, teams.is_team(envs[0]), for_team)
+    return envs
 
 
 def _spaces(env: Any) -> tuple[AnySpace, AnySpace]:
@@ -151,29 +177,23 @@ def _spaces(env: Any) -> tuple[AnySpace, AnySpace]:
     return env.observation_space, env.action_space
 
 
-def codec_for(source: EnvSource, options: Mapping[str, Any], for_team: bool) -> Codec:
-    """The codec for an environment's spaces."""
-    if (component := _component(source, options, for_team)) is not None:
-        return environments.codec_for(component)
+def inspect_environment(source: EnvSource, making: Making, for_team: bool) -> tuple[Codec, bool]:
+    """The codec for an environment's spaces, and whether it is known to stack frames."""
+    component = _component(source, making.options, for_team)
+    if component is not None and not making.wrappers:
+        return environments.codec_for(component), False
     with ExitStack() as stack:
-        env = _environments(source, 1, options, for_team, stack)[0]
-        return (
-            TeamCodec(*_spaces(env), teams.state_space(env)) if for_team else Codec(*_spaces(env))
-        )
+        env = _environments(source, 1, making, for_team, stack)[0]
+        given = _spaces(env)
+        codec = TeamCodec(*given, teams.state_space(env)) if for_team else Codec(*given)
+        return codec, stacks_frames(env)
 
 
 @contextmanager
-def rendering_env(name: str, options: Mapping[str, Any], for_team: bool) -> Iterator[Any]:
+def rendering_env(name: str, making: Making, for_team: bool) -> Iterator[AnyEnv]:
     """Yield one environment whose `render` gives pictures."""
     with ExitStack() as stack:
-        if (component := _component(name, options, for_team)) is None:
-            (env,) = _environments(
-                name, 1, {**options, "render_mode": "rgb_array"}, for_team, stack
-            )
-        elif isinstance(component, TeamEnvironment):
-            env = component.as_pettingzoo("rgb_array")
-        else:
-            env = component.as_gymnasium("rgb_array")
+        (env,) = _environments(name, 1, making._replace(render_mode="rgb_array"), for_team, stack)
         try:
             yield env
         except gymnasium.error.DependencyNotInstalled as error:
@@ -182,20 +202,37 @@ def rendering_env(name: str, options: Mapping[str, Any], for_team: bool) -> Iter
             ) from error
 
 
+def _is_atari(source: EnvSource) -> bool:
+    return isinstance(source, str) and source.lower().startswith("ale/")
+
+
+def makes_copies(source: EnvSource) -> bool:
+    """Whether a source stands for as many environments as are asked of it."""
+    return isinstance(source, str | Environment) or is_factory(source)
+
+
 @contextmanager
 def open_environments(
-    source: EnvSource, codec: Codec, count: int, options: Mapping[str, Any]
+    source: EnvSource, codec: Codec, count: int, making: Making
 ) -> Iterator[Environments]:
-    """Yield environments for an agent. An id makes `count` of them, which are closed afterwards.
+    """Yield environments for an agent: `count` of them, if the source `makes_copies`.
 
-    A component is a batch of `count` too.
+    Those that are made here are closed afterwards.
     """
     for_team = isinstance(codec, TeamCodec)
-    if (component := _component(source, options, for_team)) is not None:
+    component = _component(source, making.options, for_team)
+    if component is not None and not making.wrappers:
         yield Simulated(component, codec, count)
         return
     with ExitStack() as stack:
-        envs = _environments(source, count, options, for_team, stack)
+        # ale-py steps its games in threads of its own.
+        if making.processes and makes_copies(source) and (making.wrappers or not _is_atari(source)):
+            opener = partial(open_environments, source, codec, making=making._replace(processes=0))
+            known = Registrations.of(source, making.wrappers)
+            group = Subprocesses(opener, known, codec, count, making.processes)
+            yield stack.enter_context(closing(group))
+            return
+        envs = _environments(source, count, making, for_team, stack)
         for env in envs:
             codec.check_same(*_spaces(env))
         if for_team:

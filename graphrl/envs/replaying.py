@@ -1,6 +1,7 @@
 """Bringing an environment back to the middle of an episode, by playing that episode again."""
 
 import random
+import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -138,12 +139,13 @@ class Recorder:
         return [recording.get_state() for recording in self._recordings]
 
 
-def traits(envs: Sequence[AnyEnv]) -> dict[str, int]:
+def traits(envs: Sequence[AnyEnv], so_far: Mapping[str, int] | None = None) -> dict[str, int]:
     """Checksums of the numbers, statistics and generators that environments hold, by attribute.
 
     They can outlive an episode, so a replay may show the same steps and still not restore them.
+    `so_far` are those of the rows before these.
     """
-    found: dict[str, int] = {}
+    found = dict(so_far or {})
     for layer in all_layers(envs):
         if not isinstance(layer, _ONLOOKERS):
             for name, value in getattr(layer, "__dict__", {}).items():
@@ -151,6 +153,13 @@ def traits(envs: Sequence[AnyEnv]) -> dict[str, int]:
                     key = f"{type(layer).__name__}.{name}"
                     found[key] = zlib.crc32(content, found.get(key, 0))
     return found
+
+
+def mention_lost_traits(then: Mapping[str, int], now: Mapping[str, int]) -> None:
+    """Say what a replay has not restored."""
+    if lost := [key for key, checksum in then.items() if now.get(key) != checksum]:
+        problem = f"the episodes replay, but that does not bring back {', '.join(lost[:3])}"
+        print(f"graphrl: {problem}; where that matters, the run is not exact", file=sys.stderr)
 
 
 def _content(value: object) -> bytes | None:

@@ -18,6 +18,8 @@ from graphrl.spec import unknown
 NAMESPACES = ("mpe", "games")
 """Ids in these are known to be for teams, even before PettingZoo is loaded."""
 
+IMPORT_ADVICE = "if a package provides it, install that and import it first, as with --import"
+
 _TURN_BASED = (
     "is turn-based, and its agents cannot act at the same time; a team needs the Parallel API"
 )
@@ -38,9 +40,8 @@ def make_team(name: str, options: Mapping[str, Any]) -> Any:
         known.lower(): known for known in [*pettingzoo.aec_registry, *pettingzoo.parallel_registry]
     }
     if name.lower() not in ids:
-        raise SpecError(
-            unknown("PettingZoo environment", name, ids.values()).partition("; choose")[0]
-        )
+        problem = unknown("PettingZoo environment", name, ids.values()).partition("; choose")[0]
+        raise SpecError(f"{problem} ({IMPORT_ADVICE})")
     if (name := ids[name.lower()]) not in pettingzoo.parallel_registry:
         raise BuildError(f"{name} {_TURN_BASED}")
     try:

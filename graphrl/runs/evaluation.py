@@ -48,7 +48,7 @@ def evaluate(
 
     Args:
         agent: The agent.
-        env: An id, an `Env` or a `VectorEnv`. By default the one it was last trained or built on.
+        env: Anything that `train` takes. By default the one it was last trained or built on.
         episodes: How many to play.
         seed: For the environments. By default it follows from the agent's, and is not training's.
         sample: Draw from the policy, in place of taking its most likely action. The draws follow
@@ -58,7 +58,8 @@ def evaluate(
     if episodes < 1:
         raise ValueError(f"episodes must be at least 1, got {episodes}")
     run, given = agent.live.for_evaluation(agent.spec.run, env)
-    with run.open(given, agent.codec, 1) as envs:
+    with run.changed(env_processes=0).open(given, agent.codec, 1) as envs:
+        agent.live.check_is_apart(envs)
         return play(agent, envs, episodes, seed, sample)
 
 

@@ -32,11 +32,11 @@ def train(
 
     Args:
         agent: The agent.
-        env: An id, an `Env`, a `VectorEnv` or a `ParallelEnv`. By default the one that the agent
-            was last trained or built on.
+        env: An id, an `Env`, a `VectorEnv`, a `ParallelEnv`, or a function that makes one. By
+            default the one that the agent was last trained or built on.
         steps: Summed over all environments. By default `run.steps`. They all step together, so a
             call may take a few more, which count towards the next call's.
-        num_envs: How many copies to make from an id. By default `run.num_envs`.
+        num_envs: How many copies to make from an id or a function. By default `run.num_envs`.
         out: A run folder, for metrics and checkpoints: a new one, or the one this agent continues.
         callbacks: Called in this order.
         progress: Show a progress bar.
@@ -87,7 +87,7 @@ def _check_evaluations(agent: Agent, callbacks: Sequence[Callback]) -> None:
             except ValueError:
                 if not isinstance(callback, _SpecsEvaluation):
                     raise
-                advice = "train on an id, or pass graphrl.Evaluate(another_env, ...) as a callback"
+                advice = "train on an id or a factory, or add graphrl.Evaluate(another_env, ...)"
                 path = ("run", "evaluate_every_steps")
                 raise SpecError(f"needs an environment of its own; {advice}", path) from None
 

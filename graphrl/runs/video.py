@@ -9,9 +9,9 @@ import numpy as np
 
 from graphrl.agents import Agent
 from graphrl.envs.layers import AnyEnv, Proxy
-from graphrl.envs.making import rendering_env
+from graphrl.envs.making import Making, open_environments, rendering_env
 from graphrl.errors import DataError
-from graphrl.runs.evaluation import evaluate
+from graphrl.runs.evaluation import play
 
 _DEFAULT_FPS = 30
 
@@ -29,8 +29,14 @@ class _Filmed(Proxy):
         return result
 
 
-def record_video(agent: Agent, path: Path, env: str | None = None, seed: int | None = None) -> None:
-    """Write one greedy episode to an MP4 file. `env` is an id; by default the spec's."""
+def record_video(
+    agent: Agent,
+    path: Path,
+    env: str | None = None,
+    seed: int | None = None,
+    sample: bool | None = None,
+) -> None:
+    """Write one episode of `evaluate` to an MP4 file. `env` is an id; by default the spec's."""
     import cv2
 
     writers: list[Any] = []
@@ -54,6 +60,7 @@ def record_video(agent: Agent, path: Path, env: str | None = None, seed: int | N
     run = run if given is None else agent.live.recorded(run)
     with contextlib.ExitStack() as stack:
         game = stack.enter_context(
-            rendering_env(run.env_id(), run.env_options, agent.algorithm.for_teams)
+            rendering_env(run.env_id(), run.making, agent.algorithm.for_teams)
         )
-        evaluate(agent, _Filmed(game, keep), episodes=1, seed=seed)
+        envs = stack.enter_context(open_environments(_Filmed(game, keep), agent.codec, 1, Making()))
+        play(agent, envs, 1, seed, sample)

@@ -5,13 +5,20 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, Tuple
 
 from graphrl import tree
 from graphrl.errors import DataError
 from graphrl.spaces.branches import Branches
 from graphrl.spaces.reading import Reader, flag
-from graphrl.spaces.structure import AnySpace, is_bytes, leaves, space_tree, unbounded
+from graphrl.spaces.structure import (
+    AnySpace,
+    is_bytes,
+    leaves,
+    space_tree,
+    split_readable,
+    unbounded,
+)
 from graphrl.tree import Tree
 
 MASK_KEY = "action_mask"
@@ -62,10 +69,13 @@ class Codec:
 
     one_branch_per_agent = False
     state_space: AnySpace | None = None
+    unreadable: Mapping[Any, AnySpace] = {}
+    """The entries of the environment's observations that `observation_space` leaves out."""
     masks_come_in_info = False
     """Whether an info has held one so far."""
 
     def __init__(self, observation_space: AnySpace, action_space: AnySpace) -> None:
+        observation_space, self.unreadable = split_readable(observation_space)
         space_tree(observation_space)
         self.observation_space, self.action_space = observation_space, action_space
         self.branches = Branches(action_space)
@@ -82,9 +92,13 @@ class Codec:
         """A batch of rewards. Each may be an array with one element."""
         try:
             return _read_rewards(rewards)
-        except DataError:
-            if not np.iterable(rewards) or not all(np.size(x) == 1 for x in rewards):
+        except DataError as error:
+            if not np.iterable(rewards):
                 raise
+            if not all(np.size(x) == 1 for x in rewards):
+                if not isinstance(self.action_space, Tuple):
+                    raise
+                raise DataError(f"{error}; for a reward by agent, use vdn or qmix") from None
         return _read_rewards([np.ravel(reward)[0] for reward in rewards])
 
     def encode(self, observations: Any, infos: Sequence[Info]) -> Observed:
@@ -181,7 +195,11 @@ class Codec:
     def check_same(self, observation_space: AnySpace, action_space: AnySpace) -> None:
         """Refuse an environment whose values mean something else."""
         checks = {
-            "observation": (self.observation_space, observation_space, _reads_alike),
+            "observation": (
+                self.observation_space,
+                split_readable(observation_space)[0],
+                _reads_alike,
+            ),
             "action": (self.action_space, action_space, operator.eq),
         }
         for name, (own, other, agree) in checks.items():

@@ -52,6 +52,21 @@ def space_tree(space: AnySpace) -> Tree:
     raise BuildError(f"{space!r} is not supported; a space is a {kinds}")
 
 
+def split_readable(space: AnySpace) -> tuple[AnySpace, dict[Any, AnySpace]]:
+    """A Dict without the entries that arrays cannot hold, such as text; and those entries."""
+
+    def is_readable(entry: AnySpace) -> bool:
+        if isinstance(entry, Dict | Tuple):
+            return all(map(is_readable, entry.values() if isinstance(entry, Dict) else entry))
+        return isinstance(entry, Leaf)
+
+    if not isinstance(space, Dict) or is_readable(space):
+        return space, {}
+    readable = Dict([(key, entry) for key, entry in space.items() if is_readable(entry)])
+    others = {key: entry for key, entry in space.items() if key not in readable.spaces}
+    return (readable, others) if readable else (space, {})
+
+
 def tree_space(spaces: Tree) -> AnySpace:
     """The inverse of `space_tree`. Named tuples become `Record`s."""
     if hasattr(spaces, "_asdict"):

@@ -14,7 +14,7 @@ from graphrl.errors import BuildError, DataError
 from graphrl.spaces.branches import Branches
 from graphrl.spaces.codec import MASK_KEY, Codec, Info, Observed, Step
 from graphrl.spaces.reading import Reader, flag
-from graphrl.spaces.structure import AnySpace, graph_dtype, is_bytes, leaves, unbounded
+from graphrl.spaces.structure import AnySpace, graph_dtype, is_bytes, leaves, space_tree, unbounded
 
 MAX_JOINT_ACTIONS = 100_000
 """The most that a table of all joint actions may have."""
@@ -52,6 +52,7 @@ class TeamCodec(Codec):
     ) -> None:
         if not isinstance(observation_space, Dict) or not isinstance(action_space, Dict):
             raise BuildError("a team needs a PettingZoo environment, or Dict spaces by agent")
+        space_tree(observation_space)  # An agent's entries are joined before any is selected.
         if isinstance(state_space, Dict | Tuple):
             sizes = (math.prod(leaf.shape or ()) for leaf in leaves(state_space).values())
             state_space = unbounded((sum(sizes),))

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 import graphrl
 from graphrl.distributed.sampler import Job, Sampler
 from graphrl.distributed.shard import Settlement, Shard, Store, parts_of_shard
+from graphrl.envs.registrations import Registrations
 from graphrl.spaces import Box, Discrete
 from tests.helpers import Chain, Counter, Noise, make_agent, stored, update_on
 
@@ -68,7 +69,8 @@ def test_frames_travel_once_and_masks_arrive():
 
 
 def sampler_of(agent, env, exponent=1):
-    return Sampler(Job(agent.spec.clone(), agent.codec, "numpy", env, 1, {}, exponent, True))
+    known = Registrations.of(env, [])
+    return Sampler(Job(agent.spec.clone(), agent.codec, "numpy", env, 1, known, exponent, True))
 
 
 def test_new_steps_come_with_their_errors_as_priorities():

@@ -184,9 +184,13 @@ def test_stacks_of_frames_are_recognised():
     def stacked():
         return gymnasium.Wrapper(wrappers.FrameStackObservation(Clock(), 2))
 
-    stacks = graphrl.envs.stacks_frames
-    assert all(map(stacks, ["ALE/Pong-v5", stacked(), [stacked()], SyncVectorEnv([stacked])]))
-    assert not any(map(stacks, [None, "CartPole-v1", Clock(), SyncVectorEnv([Clock])]))
+    def stacks(source):
+        return graphrl.envs.inspect_environment(source, graphrl.envs.Making(), False)[1]
+
+    assert all(
+        map(stacks, ["ALE/Pong-v5", stacked, stacked(), [stacked()], SyncVectorEnv([stacked])])
+    )
+    assert not any(map(stacks, ["CartPole-v1", Clock(), SyncVectorEnv([Clock])]))
 
 
 @pytest.mark.parametrize(
