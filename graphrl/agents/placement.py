@@ -49,6 +49,8 @@ class Placement:
             columns = tree.leaves(algorithm.steps_memory.columns.observation)
             if algorithm.act_on != "backend" or any(column.pool for column in columns):
                 return False
+            if self.executor.backend.is_slowed_by_storages:
+                return False
         return algorithm.memory_on != "host" and not self.obstacle()
 
     def compiles_loop(self) -> bool:

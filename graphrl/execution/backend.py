@@ -24,6 +24,8 @@ class Backend:
     primitives: Primitives
     compiles_loops = False
     """Whether a loop of many steps runs without coming back to Python."""
+    is_slowed_by_storages = False
+    """Whether it compiles or captures only those entry points that use no storage."""
 
     def store(self, table: np.ndarray) -> Tensor:
         """A table as a tensor that can be changed in place."""

@@ -76,6 +76,12 @@ def test_updates_through_fixed_buffers_agree_with_numpy(monkeypatch, name):
     assert_same_weights(trained("numpy", CASES[name]), trained("torch", CASES[name]), 1e-4)
 
 
+def test_a_memory_on_the_device_agrees_with_numpy(monkeypatch):
+    pretend(monkeypatch, Rehearsal("cpu"))
+    on_device = trained("torch", CASES["rounds"] | {"memory_on": "backend"})
+    assert_same_weights(trained("numpy", CASES["rounds"]), on_device, 1e-4)
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_a_captured_update_needs_nothing_from_the_host(monkeypatch, name):
     """Tensors on PyTorch's meta device have no values, so reading one or mixing devices fails."""

@@ -46,6 +46,7 @@ class _Compiled(Compiled):
 
 class CompiledTorchBackend(TorchBackend):
     name = "torch_compiled"
+    is_slowed_by_storages = True
     primitives = TorchBackend.primitives | {
         "add_over_root": lambda x, y, square, epsilon, factor: (
             x + factor * y / (square.sqrt() + epsilon)

@@ -87,6 +87,8 @@ class _Captured(Compiled):
 
 
 class CudaBackend(TorchBackend):
+    is_slowed_by_storages = True
+
     def __init__(self, device: Any) -> None:
         self.device, on_cpu = device, TorchBackend.primitives["constant"]
         self.primitives = CompiledTorchBackend.primitives | {
