@@ -15,7 +15,7 @@ _BACKENDS = ["tensorflow", "torch", "torch_compiled", "numpy"]
 _WITH_GOALS = _BACKENDS[:2]
 """The other backends are run once, and through `train` alone."""
 _JAX_PEERS = {"sbx", "rejax", "rejax-2000"}
-_ONE_THREAD = {
+ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
     "XLA_FLAGS": "--xla_cpu_multi_thread_eigen=false",
     "NPROC": "1",
@@ -63,7 +63,7 @@ def commands_of(name: str, backends: list[str], interfaces: list[str]) -> dict[s
             arguments = [peer_python("rejax"), "-m", "benchmarks.time_rejax", name, peer]
         else:
             arguments = [*prefix, peer_python(peer), "-m", "benchmarks.time_peer", name, peer]
-        commands[peer], commands[f"{peer}, one thread"] = (arguments, {}), (arguments, _ONE_THREAD)
+        commands[peer], commands[f"{peer}, one thread"] = (arguments, {}), (arguments, ONE_THREAD)
     # The own loop is written for one plain Gymnasium environment.
     has_loop = "/" not in workload.env and workload.num_envs == 1
     # Over Ray, and with the environment in the graph, only the first backend is timed.

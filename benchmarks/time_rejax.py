@@ -1,4 +1,7 @@
-"""Times Rejax, inside its own environment: WORKLOAD PEER. "rejax-2000" has a memory of 2,000."""
+"""Times Rejax, inside its own environment: WORKLOAD PEER.
+
+"rejax-2000" has a memory of 2,000, and "vmap" trains many seeds at once.
+"""
 
 import dataclasses
 import math
@@ -9,6 +12,8 @@ from typing import Any
 from benchmarks.workloads import (
     EPSILON,
     PQN_DECAY,
+    SEED_STEPS,
+    SEEDS,
     STARTED,
     TARGET_SYNC_UPDATES,
     WORKLOADS,
@@ -89,6 +94,23 @@ def time_rejax(workload: Workload) -> None:
     report(steps / seconds, updates, steps, started - STARTED)
 
 
+def time_seeds(workload: Workload) -> None:
+    """All seeds in one call, by `vmap`. The rate is that of the call, without its compilation."""
+    import jax
+
+    algorithm, keys = (
+        _algorithm(workload, SEED_STEPS),
+        jax.random.split(jax.random.PRNGKey(0), SEEDS),
+    )
+    train = jax.jit(jax.vmap(lambda key: algorithm.train(key)[0])).lower(keys).compile()
+    started = time.perf_counter()
+    state = jax.block_until_ready(train(keys))
+    seconds = time.perf_counter() - started
+    steps, updates = int(state.global_step.sum()), int(state.actor_ts.step.sum())
+    report(steps / seconds, updates, steps, started - STARTED)
+
+
 if __name__ == "__main__":
     workload, capacity = WORKLOADS[sys.argv[1]], sys.argv[2].partition("-")[2]
-    time_rejax(dataclasses.replace(workload, capacity=int(capacity or workload.capacity)))
+    timing = time_seeds if sys.argv[2] == "vmap" else time_rejax
+    timing(dataclasses.replace(workload, capacity=int(capacity or workload.capacity)))

@@ -11,6 +11,8 @@ EPSILON = 0.05
 TARGET_SYNC_UPDATES = 250
 ON_POLICY = ("ppo", "a2c", "impala")
 PQN_DECAY = 0.65
+SEEDS, SEED_STEPS = 16, 512_000
+"""The "seeds" row trains graph-ppo-4 so many times, for so many steps each."""
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,10 @@ from graphrl.errors import (
 )
 from graphrl.execution.choosing import installed_backends
 from graphrl.execution.foreign import KerasLayer, TorchModule
+from graphrl.experiments.curves import plot
+from graphrl.experiments.reports import report
+from graphrl.experiments.sweeping import sweep
+from graphrl.experiments.tuning import Tuning, tune
 from graphrl.graph import Component, Variable, graph_fn
 from graphrl.ops import Tensor
 from graphrl.runs.callbacks import Callback, Evaluate, Session
@@ -75,6 +79,7 @@ __all__ = [
     "Tensor",
     "TorchModule",
     "Training",
+    "Tuning",
     "Variable",
     "build",
     "components",
@@ -84,6 +89,10 @@ __all__ = [
     "graph_fn",
     "installed_backends",
     "ops",
+    "plot",
+    "report",
     "spaces",
+    "sweep",
     "train",
+    "tune",
 ]

@@ -5,11 +5,12 @@ import functools
 import json
 import operator
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from graphrl.algorithms import Algorithm
 from graphrl.errors import SpecError
-from graphrl.spec_files import differences
+from graphrl.spec_files import SpecSource, differences, open_spec
 
 _CHANGEABLE = r"""
     (\w+\.)?\w*optimizer\.\w+ | exploration\.\w+ | memory\.beta | advantages\.\w+
@@ -42,12 +43,37 @@ def _default(data: dict[str, Any], path: list[Any]) -> Any:
         return None
 
 
+def parse_assignment(assignment: str) -> tuple[str, Any]:
+    """The key and the value of `a.b[0].c=value`."""
+    place, equals, text = assignment.partition("=")
+    if not equals:
+        raise SpecError(f"--set needs KEY=VALUE, got {assignment!r:.60}")
+    return place, _value(text)
+
+
+def parse_values(text: str) -> list[Any]:
+    """The values of `A,B`. A comma inside brackets or double quotes is part of its value."""
+    parts, depth = [""], 0
+    for token in re.findall(r'"(?:\\.|[^"\\])*"|.', text, re.DOTALL):
+        depth += (token in ("[", "{")) - (token in ("]", "}"))
+        if token == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += token
+    if not all(parts := [part.strip() for part in parts]):
+        raise SpecError(f"a value is missing in {text!r:.60}")
+    return list(map(_value, parts))
+
+
 def apply_override(data: dict[str, Any], assignment: str) -> None:
     """Apply `a.b[0].c=value` to an agent's spec, leaving all else as it would have been."""
-    place, equals, text = assignment.partition("=")
+    _set(data, *parse_assignment(assignment))
+
+
+def _set(data: dict[str, Any], place: str, value: Any) -> None:
     path = [int(part) if part.isdecimal() else part for part in re.findall(r"[^.\[\]\s]+", place)]
-    if not equals or not path:
-        raise SpecError(f"--set needs KEY=VALUE, got {assignment!r:.60}")
+    if not path:
+        raise SpecError(f"--set needs KEY=VALUE, got the key {place!r:.60}")
     parent: Any = data
     for depth, part in enumerate(path):
         if isinstance(parent, dict) and not parent and isinstance(part, int):
@@ -59,11 +85,27 @@ def apply_override(data: dict[str, Any], assignment: str) -> None:
         else:
             raise SpecError(f"--set found no {part!r} here", tuple(path[:depth]))
         if depth == len(path) - 1:
-            parent[key] = _value(text)
+            parent[key] = copy.deepcopy(value)
         elif isinstance(parent, dict) and parent.get(key) is None:
             changes_type = path[depth + 1 :] == ["type"]
             parent[key] = {} if changes_type else _default(data, path[: depth + 1]) or {}
         parent = parent[key]
+
+
+def read_spec(
+    source: SpecSource | Algorithm, changes: Iterable[tuple[str, Any]], env: str | None = None
+) -> Algorithm:
+    """An agent's spec, for another environment if one is named, and with values set by key."""
+    with open_spec(source.to_spec() if isinstance(source, Algorithm) else source) as given:
+        data = copy.deepcopy(given)
+        run = data.setdefault(next((key for key in data if key.lower() == "run"), "run"), {})
+        if env is not None and isinstance(run, dict):
+            changed = Algorithm.from_spec({"type": "dqn", "run": run}).run.changed(env=env)
+            run.clear()
+            run.update(changed.to_spec())
+        for place, value in changes:
+            _set(data, place, value)
+        return Algorithm.from_spec(data)
 
 
 def changed_for_resuming(stored: dict[str, Any], assignments: list[str]) -> Algorithm:

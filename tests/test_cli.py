@@ -191,18 +191,6 @@ def test_runs_get_folders_of_their_own_and_are_evaluated_and_filmed(capsys):
     assert "takes observation: float32[1, 4]" in capsys.readouterr().out
 
 
-def test_plot_groups_seeds_and_keeps_names_as_text(tmp_path, capsys):
-    assert train("--out", "runs/_a$x^$") == train("--seed", "1", "--out", "runs/b") == 0
-    assert train("--set", "discount=0.5", "--out", "runs/other") == 0
-    with matplotlib.rc_context({"svg.fonttype": "none"}):
-        assert main(["plot", "runs", "--out", "curves.svg"]) == 0
-    picture = (tmp_path / "curves.svg").read_text()
-    assert ">_a$x^$ (2 runs)<" in picture
-    assert ">other<" in picture
-    assert main(["plot", "runs", "--metric", "episode_retrun"]) == 1
-    assert "did you mean 'episode_return'" in capsys.readouterr().err
-
-
 @pytest.mark.parametrize(
     ("options", "shown"),
     [

@@ -49,7 +49,7 @@ class Agent:
         self.builder = building.build(algorithm, codec, self.seed)
         self.graph = self.builder.graph
         stacks = [x.frames for x in algorithm.before_memory.walk() if isinstance(x, FrameStack)]
-        check_room(  # Before a framework is loaded.
+        self.memory_bytes = check_room(  # Before a framework is loaded.
             "memory.capacity" if isinstance(algorithm, OffPolicy) else "rollout_steps",
             algorithm.steps_memory,
             None if env_stacks_frames and not stacks else max(stacks, default=1),

@@ -1,13 +1,12 @@
 """The `graphrl` command."""
 
-import importlib
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from graphrl.cli.arguments import parser
 from graphrl.errors import GraphRLError
+from graphrl.experiments.importing import import_module
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -15,7 +14,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)
     try:
         for module in options.modules:
-            _import(module)
+            import_module(module)
         options.handler(options)
     except GraphRLError as error:
         print(f"graphrl: error: {error}", file=sys.stderr)
@@ -27,15 +26,3 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("graphrl: interrupted", file=sys.stderr)
         return 130
     return 0
-
-
-def _import(module: str) -> None:
-    path = Path(module)
-    if path.suffix == ".py" and not path.is_file():
-        raise GraphRLError(f"--import {module}: there is no such file")
-    folder, name = (path.parent, path.stem) if path.suffix == ".py" else (Path(), module)
-    sys.path.insert(0, str(folder.absolute()))
-    try:
-        importlib.import_module(name.lstrip("."))
-    except ModuleNotFoundError as error:
-        raise GraphRLError(f"--import {module}: {error}") from error

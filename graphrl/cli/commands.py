@@ -1,35 +1,29 @@
 """What each command does. The docstrings are their help texts."""
 
 import inspect
-import itertools
 import json
 import shlex
 import sys
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 import graphrl
-from graphrl import Agent, Algorithm, Evaluate, Evaluation, GraphRLError, SpecError
+from graphrl import Agent, Algorithm, Evaluation, GraphRLError, SpecError
 from graphrl.agents import checkpoints, scheduling
+from graphrl.cli import experiments
 from graphrl.cli.catalog import describe_fields, kinds, reference
 from graphrl.execution.choosing import Device, cheapest_backend
-from graphrl.overrides import apply_override, changed_for_resuming
-from graphrl.runs import diagrams, plots, video
+from graphrl.experiments.jobs import train_to_the_end
+from graphrl.overrides import changed_for_resuming, parse_assignment, read_spec
+from graphrl.runs import diagrams, video
 from graphrl.schema import json_schema
 from graphrl.spec import normalise, unknown
-from graphrl.spec_files import open_spec, shipped_specs
+from graphrl.spec_files import shipped_specs
 
 
 def _read_spec(options: Namespace) -> Algorithm:
-    with open_spec(options.spec) as data:
-        run = data.setdefault(next((key for key in data if key.lower() == "run"), "run"), {})
-        if options.env is not None and isinstance(run, dict):
-            changed = Algorithm.from_spec({"type": "dqn", "run": run}).run.changed(env=options.env)
-            run.clear()
-            run.update(changed.to_spec())
-        for assignment in options.set:
-            apply_override(data, assignment)
-        return Algorithm.from_spec(data)
+    return read_spec(options.spec, map(parse_assignment, options.set), options.env)
 
 
 def _built(spec: Algorithm) -> Agent:
@@ -37,11 +31,18 @@ def _built(spec: Algorithm) -> Agent:
     return Agent.from_spec(spec, spec.run.env_id(), backend=cheapest_backend(spec))
 
 
-def _loaded(folder: Path, backend: str | None = None, device: Device | None = None) -> Agent:
+def _loaded(
+    folder: Path,
+    backend: str | None = None,
+    device: Device | None = None,
+    changes: Sequence[str] = (),
+    env: str | None = None,
+) -> Agent:
     """The saved agent without its memory, which may not even fit this machine."""
     state = checkpoints.policy_of(checkpoints.read(folder))
     least = {"memory": {"capacity": 1}, "rollout_steps": 1}
     spec = Algorithm.from_spec({key: least.get(key, x) for key, x in state["spec"].items()})
+    spec = read_spec(spec, map(parse_assignment, changes), env) if changes else spec
     backend = backend or ("auto" if device == "cuda" else cheapest_backend(spec))
     return checkpoints.load(Agent, state, backend, spec, device)
 
@@ -50,24 +51,19 @@ def _new_run(options: Namespace) -> tuple[Agent, Path]:
     spec = _read_spec(options)
     spec.run = spec.run.changed(steps=options.steps, seed=options.seed)
     spec.device = options.device or spec.device
-    agent = Agent.from_spec(spec, spec.run.env_id(), backend=options.backend or "auto")
-    names = (Path("runs", f"{Path(options.spec).stem}-{number}") for number in itertools.count(1))
-    while options.out is None:
-        try:
-            (folder := next(names)).mkdir(parents=True)
-            return agent, folder
-        except FileExistsError:
-            continue
-        except OSError as error:
-            raise GraphRLError(f"cannot make a run folder; pass --out: {error}") from error
-    return agent, options.out
+    backend = options.backend or "auto"
+    agent = Agent.from_spec(spec, spec.run.env_id(), backend=backend, weights=options.weights)
+    return agent, options.out or experiments.new_folder(options.spec)
 
 
 def _resumed_run(options: Namespace) -> tuple[Agent, Path]:
-    if any(x is not None for x in (options.spec, options.env, options.seed, options.out)):
-        raise GraphRLError("--resume takes no SPEC, --env, --seed or --out")
+    given = options.spec, options.env, options.seed, options.seeds, options.weights, options.out
+    if any(x is not None for x in given):
+        raise GraphRLError("--resume takes no SPEC, --env, --seed, --seeds, --from or --out")
     if not checkpoints.is_run(options.resume):
-        raise GraphRLError(f"{options.resume} is not a run folder")
+        raise GraphRLError(
+            f"{options.resume} is not a run folder; a sweep goes on when you repeat its command"
+        )
     state = checkpoints.read(options.resume)
     spec = changed_for_resuming(state["spec"], options.set)
     spec.run = spec.run.changed(steps=options.steps)
@@ -90,18 +86,15 @@ def train(options: Namespace) -> None:
     """train an agent into a run folder, then evaluate it"""
     if options.spec is None and options.resume is None:
         raise GraphRLError("give a SPEC, or --resume DIR")
+    if options.seeds is None and options.workers is not None:
+        raise GraphRLError("--workers is for several runs; add --seeds")
+    if options.seeds is not None and options.resume is None:
+        experiments.sweep(options)
+        return
     agent, folder = _new_run(options) if options.resume is None else _resumed_run(options)
     run = agent.spec.run
-    episodes = run.evaluation_episodes if options.episodes is None else options.episodes
-    evaluation = [Evaluate(None, run.evaluate_every_steps, episodes, run.target_return)]
     try:
-        result = graphrl.train(
-            agent,
-            steps=max(0, run.steps - agent.steps),
-            out=folder,
-            callbacks=evaluation,
-            progress=True,
-        )
+        result = train_to_the_end(agent, folder, options.episodes, progress=True)
     except (KeyboardInterrupt, SystemExit):
         imports = [word for module in options.modules for word in ("--import", module)]
         print(
@@ -121,10 +114,11 @@ def train(options: Namespace) -> None:
 
 
 def evaluate(options: Namespace) -> None:
-    """measure a saved agent's greedy policy"""
+    """measure a saved agent's policy"""
     if not options.episodes:
         raise GraphRLError("--episodes must be at least 1")
-    agent = _loaded(options.folder, options.backend, options.device)
+    agent = _loaded(options.folder, options.backend, options.device, options.set, options.env)
+    agent.spec.run = agent.spec.run.changed(evaluate_by_sampling=options.sample)
     if not options.json:
         print(f"Evaluating the agent that was saved after {agent.steps:,} steps")
     scores = graphrl.evaluate(agent, options.env, options.episodes, seed=options.seed)
@@ -154,12 +148,6 @@ def graph(options: Namespace) -> None:
     print(diagrams.component_tree(agent))
     if options.out is not None:
         diagrams.draw_dataflow(agent, options.of, options.out)
-
-
-def plot(options: Namespace) -> None:
-    """draw learning curves, with a band over seeds"""
-    plots.plot_runs(options.folders, options.metric, options.out)
-    print(f"Wrote {options.out}")
 
 
 def export(options: Namespace) -> None:

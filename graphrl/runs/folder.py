@@ -1,6 +1,7 @@
 """The run folder: the spec, versions, metrics, and the latest and best checkpoints."""
 
 import contextlib
+import functools
 import importlib.metadata
 import itertools
 import json
@@ -21,14 +22,21 @@ from graphrl.agents.checkpoints import BEST, LATEST
 from graphrl.errors import DataError
 from graphrl.runs.callbacks import Callback, Session
 from graphrl.runs.evaluation import Evaluation
-from graphrl.runs.metrics import MetricsLog
+from graphrl.runs.metrics import METRICS_FILE, MetricsLog
 from graphrl.runs.signals import StopOnSignals
 from graphrl.spec_files import SPEC_FILE, VERSIONS_FILE, differences, upgraded
 
 CHANGES_FILE = "changes.jsonl"
 _LOCK_FILE = ".lock"
+_UNFINISHED_FILE = ".unfinished"
 
 
+def is_finished(folder: Path) -> bool:
+    """Whether the last training into a run folder came to its end, without a signal or an error."""
+    return (folder / METRICS_FILE).exists() and not (folder / _UNFINISHED_FILE).exists()
+
+
+@functools.cache  # It takes longer than a short run.
 def _versions() -> dict[str, str]:
     packages = (package.metadata for package in importlib.metadata.distributions())
     found = {about["Name"].lower(): about["Version"] for about in packages if "Name" in about}
@@ -76,6 +84,8 @@ class RunFolder(Callback):
                 if not signals.is_forced:
                     self._rescue()
                 raise
+            if not session.interrupted:
+                (self.path / _UNFINISHED_FILE).unlink(missing_ok=True)
 
     def _claim(self) -> None:
         """Refuse a folder that is neither empty nor this agent's own."""
@@ -101,6 +111,7 @@ class RunFolder(Callback):
                 self._read_best()
             if spec != stored:
                 self.save()  # First of all, so that whatever exists of a run can be resumed.
+            storage.write_text(self.path / _UNFINISHED_FILE, "")
             storage.write_text(self.path / SPEC_FILE, json.dumps(spec, indent=2) + "\n")
             storage.write_text(self.path / VERSIONS_FILE, json.dumps(_versions(), indent=2) + "\n")
             self._log = MetricsLog(self.path, agent.steps)

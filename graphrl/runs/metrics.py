@@ -1,6 +1,7 @@
 """A run's metrics: a JSON object on each line of a file, and the same for TensorBoard."""
 
 import json
+import os
 import time
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from graphrl.errors import DataError
 from graphrl.storage import write_text
 
 METRICS_FILE = "metrics.jsonl"
+_TAIL_BYTES = 2**14
 
 
 def read_metrics(folder: Path) -> list[dict[str, float]]:
@@ -18,6 +20,16 @@ def read_metrics(folder: Path) -> list[dict[str, float]]:
         return [json.loads(line) for line in lines if line.strip()]
     except (OSError, ValueError) as error:
         raise DataError(f"{path} cannot be read: {error}") from error
+
+
+def logged_steps(folder: Path) -> int:
+    """How far a run has come that another process may be writing; 0 if that cannot be told."""
+    try:
+        with (folder / METRICS_FILE).open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return int(json.loads(file.read().split(b"\n")[-2])["steps"])
+    except (OSError, LookupError, ValueError):
+        return 0
 
 
 class MetricsLog:

@@ -3,16 +3,22 @@
 import signal
 import threading
 from types import FrameType, TracebackType
-
-from graphrl.runs.callbacks import Session
+from typing import Protocol
 
 _HANG_UP = getattr(signal, "SIGHUP", None)  # Windows has none.
+
+
+class Interruptible(Protocol):
+    """Work that can be asked to stop soon, such as a `Session`."""
+
+    def interrupt(self) -> None:
+        """Ask it to."""
 
 
 class StopOnSignals:
     """A first signal stops the session, and acts when this context ends. A second acts at once."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Interruptible) -> None:
         self.session = session
         self.received: int | None = None
         self.is_forced = False

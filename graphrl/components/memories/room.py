@@ -59,10 +59,11 @@ def machine_bytes() -> int:
     return int(psutil.virtual_memory().total)
 
 
-def check_room(key: str, memory: Memory, stack: int | None, times: int = 1) -> None:
-    """Refuse a memory that does not fit this machine so many `times`, naming the spec's key."""
+def check_room(key: str, memory: Memory, stack: int | None, times: int = 1) -> int:
+    """The bytes of a memory so many `times`. If they do not fit here, the error names the key."""
     if (needed := times * bytes_on_host(memory, stack)) > (present := machine_bytes()):
         raise BuildError(
             f"{key}: {times * memory.capacity:,} steps need {needed / 1e9:,.1f} GB, "
             f"but this machine has {present / 1e9:,.1f} GB"
         )
+    return needed
