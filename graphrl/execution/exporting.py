@@ -39,15 +39,40 @@ def _frozen(executor: Executor, primitives: Primitives, policy: Policy) -> Polic
     return lambda given: Constants(primitives, {}, "evaluate", Host(0)).run(policy, given)
 
 
+def _for_any_batch(
+    policy: Policy, inputs: dict[str, np.ndarray], vectorize: Callable[..., Any], reshape: Callable[..., Tensor]
+) -> Policy:
+    """A policy for one environment, as one for any number of them.
+
+    Graph functions know the size of their batch, so the framework has to vectorise them.
+    """
+
+    def batched(given: dict[str, Tensor]) -> dict[str, Tensor]:
+        each = {name: reshape(given[name], (-1, *x.shape)) for name, x in inputs.items()}
+        results = vectorize(policy, each)
+        return {name: reshape(x, (-1, *x.shape[2:])) for name, x in results.items()}
+
+    return batched
+
+
 def _write_onnx(
-    executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path
+    executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path, is_free: bool
 ) -> None:
     import_extra("onnxscript", "export")
     torch = import_extra("torch", "export")
     check_backend(executor.graph, "torch")
-    frozen = _frozen(executor, load_backend("torch_compiled").primitives, policy)
+    from graphrl.execution.torch import vectorizing
+
+    primitives = load_backend("torch_compiled").primitives
+    frozen = _frozen(executor, primitives | vectorizing.PRIMITIVES if is_free else primitives, policy)
     examples = {name: torch.from_numpy(array) for name, array in inputs.items()}
-    names = list(frozen(examples))
+    names, shapes = list(frozen(examples)), None
+    if is_free:
+        frozen = _for_any_batch(frozen, inputs, lambda f, x: torch.vmap(f)(x), torch.reshape)
+        # The exporter would take a batch of one to be fixed. A team's states have more rows.
+        examples = {name: torch.cat([x, x]) for name, x in examples.items()}
+        batch = torch.export.Dim("batch")
+        shapes = (tuple({0: batch if len(x) == 1 else len(x) * batch} for x in inputs.values()),)
 
     class Module(torch.nn.Module):  # type: ignore[name-defined, misc]
         def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
@@ -55,32 +80,44 @@ def _write_onnx(
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists the libraries that it lacks.
     with warnings.catch_warnings(action="ignore"):
-        options = {"input_names": list(inputs), "output_names": names, "external_data": False}
-        torch.onnx.export(Module().eval(), tuple(examples.values()), path, verbose=False, **options)
+        options = {"input_names": list(inputs), "output_names": names}
+        program = torch.onnx.export(Module().eval(), tuple(examples.values()), verbose=False, dynamic_shapes=shapes, **options)
+    # Where it cannot keep the batch free, the exporter fixes it without a word.
+    if is_free and any(x.shape.is_static(0) for x in program.model.graph.inputs):
+        raise DataError("a layer of this policy needs a fixed batch in ONNX; give a batch size")
+    program.save(path, external_data=False)
 
 
 def _write_saved_model(
-    executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path
+    executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path, is_free: bool
 ) -> None:
     frozen = _frozen(executor, load_backend("tensorflow").primitives, policy)
     check_backend(executor.graph, "tensorflow")
     tf = import_extra("tensorflow", "export")
-    signature = {name: tf.TensorSpec(x.shape, x.dtype, name) for name, x in inputs.items()}
+    signature = {
+        name: tf.TensorSpec((None if is_free else len(x), *x.shape[1:]), x.dtype, name)
+        for name, x in inputs.items()
+    }
+    if is_free:
+        frozen = _for_any_batch(frozen, inputs, tf.vectorized_map, tf.reshape)
     module = tf.Module()
     module.act = tf.function(lambda **given: frozen(given), autograph=False)
     tf.saved_model.save(module, str(path), signatures=module.act.get_concrete_function(**signature))
 
 
 def write_policy(
-    format: str, executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path
+    format: str, executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path, is_free: bool
 ) -> None:
-    """Write `policy` for inputs of the shapes and dtypes of these examples."""
+    """Write `policy` for inputs of the shapes and dtypes of these examples.
+
+    If the batch `is_free`, they are one environment's.
+    """
     writers = {"onnx": _write_onnx, "saved_model": _write_saved_model}
     if format not in writers:
         raise ValueError(f"format must be one of {', '.join(writers)}, got {format!r}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with storage.replacing(path) as draft:
-            writers[format](executor, policy, inputs, draft)
+            writers[format](executor, policy, inputs, draft, is_free)
     except OSError as error:
         raise DataError(f"cannot write {path}: {error}") from error

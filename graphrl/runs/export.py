@@ -8,6 +8,7 @@ import numpy as np
 
 from graphrl import ops, seeding, spaces, tree
 from graphrl.agents.agent import Agent, check_is_agent
+from graphrl.components import Select
 from graphrl.execution.exporting import write_policy
 from graphrl.graph import with_episode_state
 from graphrl.ops import Tensor
@@ -28,21 +29,29 @@ def _named(prefix: str, values: Tree) -> dict[str, Tensor]:
 
 
 def export(
-    agent: Agent, path: str | Path, format: Format = "onnx", batch_size: int = 1
+    agent: Agent, path: str | Path, format: Format = "onnx", batch_size: int | None = None
 ) -> dict[str, np.ndarray]:
-    """Write the policy as an ONNX file or a SavedModel folder. Returns an example of its inputs."""
+    """Write the policy as an ONNX file or a SavedModel folder. Returns an example of its inputs.
+
+    It takes batches of any size, unless `batch_size` fixes one.
+    """
     check_is_agent(agent)
+    is_free, rows = batch_size is None, 1 if batch_size is None else batch_size
+    if rows < 1:
+        raise ValueError(f"batch_size must be at least 1, got {batch_size}")
     algorithm, branches, space = agent.algorithm, agent.codec.branches, agent.codec.input_space
     if algorithm.for_teams and isinstance(space, Dict):
         space = Dict([pair for pair in space.items() if pair[0] != "state"])  # Acting needs none.
-    observation = spaces.sample(space, (batch_size,), seeding.generator(0, "export"))
-    legal = agent.codec.legal(None, batch_size)
+    elif isinstance(space, Dict) and isinstance(first := next(iter(algorithm.preprocessors), None), Select):
+        space = Dict([pair for pair in space.items() if str(pair[0]) in first.keys])
+    observation = spaces.sample(space, (rows,), seeding.generator(0, "export"))
+    legal = agent.codec.legal(None, rows)
 
     def act(states: Tree, observation: Tree, mask: Tensor) -> tuple[Tensor, Tree]:
         if (unused := agent.codec.state_space) is not None:
             observation = observation | {
                 "state": ops.zeros(
-                    (batch_size, *(unused.shape or ())), spaces.graph_dtype(unused).name
+                    (rows, *(unused.shape or ())), spaces.graph_dtype(unused).name
                 )
             }
         return with_episode_state(
@@ -67,5 +76,5 @@ def export(
         outputs = _named("action", ops.stack(members, 1) if algorithm.for_teams else members)
         return outputs | _named("next_state", [after[key] for key in states])
 
-    write_policy(format, agent.executor, policy, inputs, Path(path))
+    write_policy(format, agent.executor, policy, inputs, Path(path), is_free)
     return inputs

@@ -77,14 +77,15 @@ def test_the_exported_policy_acts_as_the_agent_does(tmp_path, case, form):
     inputs = graphrl.export(
         graphrl.Agent.load(tmp_path / "saved", "numpy"), tmp_path / "policy", form
     )
-    run, taken = runner(form, tmp_path / "policy"), set()
+    run, taken, calls = runner(form, tmp_path / "policy"), set(), []
     for seed in range(30):
         observation, info = env.reset(seed=seed)
         seen = agent.codec.encode([observation], [info])
         for key, leaf in tree.keyed_leaves({"observation": seen.observation}).items():
             if key != "observation/state":
                 inputs[key.replace("/", "_")] = leaf
-        outputs = run(inputs | ({} if seen.mask is None else {"action_mask": seen.mask}))
+        given = inputs | ({} if seen.mask is None else {"action_mask": seen.mask})
+        calls.append((given, outputs := run(given)))
         inputs |= {name.removeprefix("next_"): x for name, x in outputs.items() if "state" in name}
         expected = np.concatenate(
             tree.leaves(agent.act(observation, explore=False, info=info)), None
@@ -96,3 +97,17 @@ def test_the_exported_policy_acts_as_the_agent_does(tmp_path, case, form):
         np.testing.assert_allclose(found[: len(expected)], expected, rtol=0, atol=1e-4)
         taken.add(tuple(expected))
     assert len(taken) > 1
+    # All those calls at once, as one batch.
+    given, alone = (tree.map_leaves(lambda *x: np.concatenate(x), *part) for part in zip(*calls, strict=True))
+    for name, together in run(given).items():
+        np.testing.assert_allclose(together, alone[name], atol=1e-4)
+
+
+def test_a_batch_size_can_be_fixed_and_only_selected_keys_are_inputs(tmp_path):
+    env = Noise(Dict(place=SHIFTED, secret=SHIFTED), Discrete(5))
+    agent = make_agent(env, "numpy", preprocessors=[{"type": "select", "keys": ["place"]}])
+    inputs = graphrl.export(agent, tmp_path / "policy", batch_size=3)
+    (taken,) = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "policy").get_inputs()
+    assert (taken.name, taken.shape) == ("observation_place", [3, 3])
+    actions = agent.act_batch(dict.fromkeys(["place", "secret"], inputs["observation_place"]))
+    assert runner("onnx", tmp_path / "policy")(inputs)["action"].tolist() == actions.tolist()
