@@ -1,6 +1,7 @@
 """The examples, and the code and specs in the docs, run as they stand."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -20,7 +21,11 @@ def blocks(page, language):
 
 
 def run(script, folder):
-    done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
+    paths = filter(None, [str(ROOT / "tests" / "mocks"), os.environ.get("PYTHONPATH")])
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    done = subprocess.run(
+        [sys.executable, script], cwd=folder, env=env, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr[-3000:]
 
 

@@ -121,7 +121,7 @@ def parser() -> argparse.ArgumentParser:
     add = command("export", commands.export, "folder")
     add("--format", choices=["onnx", "saved_model"], action="append", help="default: both")
     add("--out", type=Path, metavar="DIR", help="default: export/ inside DIR")
-    add("--batch-size", type=_count, default=1, metavar="N", help="default: 1")
+    add("--batch-size", type=_count, metavar="N", help="default: any")
 
     add = command("list", commands.list_types)
     add("name", nargs="?", metavar="TYPE", help="show this type's fields")

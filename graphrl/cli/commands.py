@@ -152,7 +152,7 @@ def graph(options: Namespace) -> None:
 
 def export(options: Namespace) -> None:
     """write a saved agent's greedy policy as ONNX and as a SavedModel"""
-    if not options.batch_size:
+    if options.batch_size == 0:
         raise GraphRLError("--batch-size must be at least 1")
     agent, folder = _loaded(options.folder), options.out or options.folder / "export"
     for form in options.format or ("onnx", "saved_model"):

@@ -1,6 +1,8 @@
 """Writing a graph function, with its variables as constants, in the formats of other runtimes."""
 
+import contextlib
 import logging
+import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -40,7 +42,10 @@ def _frozen(executor: Executor, primitives: Primitives, policy: Policy) -> Polic
 
 
 def _for_any_batch(
-    policy: Policy, inputs: dict[str, np.ndarray], vectorize: Callable[..., Any], reshape: Callable[..., Tensor]
+    policy: Policy,
+    inputs: dict[str, np.ndarray],
+    vectorize: Callable[..., Any],
+    reshape: Callable[..., Tensor],
 ) -> Policy:
     """A policy for one environment, as one for any number of them.
 
@@ -55,20 +60,19 @@ def _for_any_batch(
     return batched
 
 
-def _write_onnx(
-    executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path, is_free: bool
-) -> None:
-    import_extra("onnxscript", "export")
+def _onnx_program(
+    executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], is_free: bool
+) -> Any:
     torch = import_extra("torch", "export")
-    check_backend(executor.graph, "torch")
-    from graphrl.execution.torch import vectorizing
-
-    primitives = load_backend("torch_compiled").primitives
-    frozen = _frozen(executor, primitives | vectorizing.PRIMITIVES if is_free else primitives, policy)
+    primitives, shapes = load_backend("torch_compiled").primitives, None
     examples = {name: torch.from_numpy(array) for name, array in inputs.items()}
-    names, shapes = list(frozen(examples)), None
+    frozen = _frozen(executor, primitives, policy)
+    names = list(frozen(examples))
     if is_free:
-        frozen = _for_any_batch(frozen, inputs, lambda f, x: torch.vmap(f)(x), torch.reshape)
+        from graphrl.execution.torch.vectorizing import PRIMITIVES
+
+        single = _frozen(executor, primitives | PRIMITIVES, policy)
+        frozen = _for_any_batch(single, inputs, lambda f, x: torch.vmap(f)(x), torch.reshape)
         # The exporter would take a batch of one to be fixed. A team's states have more rows.
         examples = {name: torch.cat([x, x]) for name, x in examples.items()}
         batch = torch.export.Dim("batch")
@@ -80,12 +84,27 @@ def _write_onnx(
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists the libraries that it lacks.
     with warnings.catch_warnings(action="ignore"):
-        options = {"input_names": list(inputs), "output_names": names}
-        program = torch.onnx.export(Module().eval(), tuple(examples.values()), verbose=False, dynamic_shapes=shapes, **options)
-    # Where it cannot keep the batch free, the exporter fixes it without a word.
-    if is_free and any(x.shape.is_static(0) for x in program.model.graph.inputs):
-        raise DataError("a layer of this policy needs a fixed batch in ONNX; give a batch size")
-    program.save(path, external_data=False)
+        options = {"input_names": list(inputs), "output_names": names, "dynamic_shapes": shapes}
+        return torch.onnx.export(
+            Module().eval(), tuple(examples.values()), verbose=False, **options
+        )
+
+
+def _write_onnx(
+    executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path, is_free: bool
+) -> None:
+    import_extra("onnxscript", "export")
+    check_backend(executor.graph, "torch")
+    if is_free:
+        # A user's own module may have an operation that PyTorch cannot vectorise for any size.
+        with contextlib.suppress(import_extra("torch.onnx", "export").OnnxExporterError):
+            program = _onnx_program(executor, policy, inputs, True)
+            if not any(x.shape.is_static(0) for x in program.model.graph.inputs):
+                program.save(path, external_data=False)
+                return
+        problem = "a layer allows no free batch in ONNX, so it takes one environment at a time"
+        print(f"graphrl: {problem}; give a batch size for more", file=sys.stderr)
+    _onnx_program(executor, policy, inputs, False).save(path, external_data=False)
 
 
 def _write_saved_model(
@@ -106,7 +125,12 @@ def _write_saved_model(
 
 
 def write_policy(
-    format: str, executor: Executor, policy: Policy, inputs: dict[str, np.ndarray], path: Path, is_free: bool
+    format: str,
+    executor: Executor,
+    policy: Policy,
+    inputs: dict[str, np.ndarray],
+    path: Path,
+    is_free: bool,
 ) -> None:
     """Write `policy` for inputs of the shapes and dtypes of these examples.
 

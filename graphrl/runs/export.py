@@ -42,7 +42,9 @@ def export(
     algorithm, branches, space = agent.algorithm, agent.codec.branches, agent.codec.input_space
     if algorithm.for_teams and isinstance(space, Dict):
         space = Dict([pair for pair in space.items() if pair[0] != "state"])  # Acting needs none.
-    elif isinstance(space, Dict) and isinstance(first := next(iter(algorithm.preprocessors), None), Select):
+    elif isinstance(space, Dict) and isinstance(
+        first := next(iter(algorithm.preprocessors), None), Select
+    ):
         space = Dict([pair for pair in space.items() if str(pair[0]) in first.keys])
     observation = spaces.sample(space, (rows,), seeding.generator(0, "export"))
     legal = agent.codec.legal(None, rows)
@@ -50,9 +52,7 @@ def export(
     def act(states: Tree, observation: Tree, mask: Tensor) -> tuple[Tensor, Tree]:
         if (unused := agent.codec.state_space) is not None:
             observation = observation | {
-                "state": ops.zeros(
-                    (rows, *(unused.shape or ())), spaces.graph_dtype(unused).name
-                )
+                "state": ops.zeros((rows, *(unused.shape or ())), spaces.graph_dtype(unused).name)
             }
         return with_episode_state(
             states,

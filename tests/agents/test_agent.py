@@ -293,7 +293,7 @@ def test_a_nan_gradient_of_a_finite_loss_is_not_applied(backend):
     network = [{"type": "dense", "units": 2}, Root()]
     agent, same = (make_agent((floats(), Discrete(2)), backend, network=network) for _ in range(2))
     agent.observe(0, 0, 1, 0, True, False)
-    with pytest.raises(DivergenceError, match="in weight_norm"):
+    with pytest.raises(DivergenceError, match="in gradient_norm, weight_norm"):
         agent.update()
     assert_same_weights(agent, same)
 

@@ -98,7 +98,9 @@ def test_the_exported_policy_acts_as_the_agent_does(tmp_path, case, form):
         taken.add(tuple(expected))
     assert len(taken) > 1
     # All those calls at once, as one batch.
-    given, alone = (tree.map_leaves(lambda *x: np.concatenate(x), *part) for part in zip(*calls, strict=True))
+    given, alone = (
+        tree.map_leaves(lambda *x: np.concatenate(x), *part) for part in zip(*calls, strict=True)
+    )
     for name, together in run(given).items():
         np.testing.assert_allclose(together, alone[name], atol=1e-4)
 
@@ -111,3 +113,13 @@ def test_a_batch_size_can_be_fixed_and_only_selected_keys_are_inputs(tmp_path):
     assert (taken.name, taken.shape) == ("observation_place", [3, 3])
     actions = agent.act_batch(dict.fromkeys(["place", "secret"], inputs["observation_place"]))
     assert runner("onnx", tmp_path / "policy")(inputs)["action"].tolist() == actions.tolist()
+
+
+def test_a_module_that_cannot_be_vectorised_is_exported_for_one_environment(tmp_path, capsys):
+    nn = pytest.importorskip("torch").nn
+    layer = graphrl.TorchModule(model=nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten()))
+    agent = make_agent(Noise(Box(0, 1, (3, 6, 6)), Discrete(9)), "torch", network=[layer])
+    inputs = graphrl.export(agent, tmp_path / "policy")
+    assert "one environment at a time" in capsys.readouterr().err
+    action = runner("onnx", tmp_path / "policy")(inputs)["action"]
+    assert action.tolist() == agent.act_batch(inputs["observation"]).tolist()

@@ -1,30 +1,57 @@
-"""Primitives for exporting under `torch.vmap`, whose own rule for joining would fix the batch."""
+"""Primitives for exporting under `torch.vmap`, whose own rules for them would fix the batch size.
 
-import functools
-import itertools
-from collections.abc import Sequence
+Each is an operator only so that it can have a rule of its own, which leaves plain operations.
+"""
+
+from collections.abc import Callable, Sequence
 
 import torch
-from torch.nn import functional
 
+from graphrl.execution.torch.backend import TorchBackend
 from graphrl.ops import Tensor
 
+_Axes = Sequence[int | None]
 
-def _concat(tensors: Sequence[Tensor], axis: int = -1) -> Tensor:
-    """The sum of the tensors, each padded with zeros to stand in its own place."""
-    dtype = functools.reduce(torch.promote_types, (x.dtype for x in tensors))
-    addable = dtype if dtype.is_floating_point else torch.promote_types(dtype, torch.int32)
-    later_axes = (0, 0) * (tensors[0].ndim - 1 - axis % tensors[0].ndim)
-    *starts, length = itertools.accumulate((x.shape[axis] for x in tensors), initial=0)
-    padded = [
-        functional.pad(x.to(addable), (*later_axes, start, length - start - x.shape[axis]))
-        for x, start in zip(tensors, starts, strict=True)
-        if x.shape[axis]
+
+def _operator(name: str, schema: str, plain: Callable[..., Tensor], rule: object) -> Tensor:
+    operator = torch.library.custom_op(f"graphrl::{name}", plain, mutates_args=(), schema=schema)
+    operator.register_fake(plain)
+    operator.register_vmap(rule)
+    return operator
+
+
+def _on_images(name: str, schema: str) -> Tensor:
+    plain = TorchBackend.primitives[name]
+
+    def rule(_: object, axes: _Axes, images: Tensor, *settings: object) -> tuple[Tensor, int]:
+        images = images.movedim(axes[0], 0)
+        result = plain(images.flatten(0, 1), *settings)
+        return result.reshape(*images.shape[:2], *result.shape[1:]), 0
+
+    return _operator(name, schema, plain, rule)
+
+
+def _concat_rule(
+    _: object, axes: tuple[_Axes, None], tensors: Sequence[Tensor], axis: int
+) -> tuple[Tensor, int]:
+    pairs = list(zip(tensors, axes[0], strict=True))
+    count = next(x.shape[place] for x, place in pairs if place is not None)
+    batches = [
+        x.expand(count, *x.shape) if place is None else x.movedim(place, 0) for x, place in pairs
     ]
-    return functools.reduce(torch.add, padded).to(dtype)
+    return torch.cat(batches, axis if axis < 0 else axis + 1), 0
 
+
+_concat = _operator(
+    "concat",
+    "(Tensor[] tensors, int axis) -> Tensor",
+    TorchBackend.primitives["concat"],
+    _concat_rule,
+)
 
 PRIMITIVES = {
-    "concat": _concat,
+    "concat": lambda tensors, axis=-1: _concat(tensors, axis),
     "stack": lambda tensors, axis=0: _concat([x.unsqueeze(axis) for x in tensors], axis),
+    "conv2d": _on_images("conv2d", "(Tensor x, Tensor kernel, Tensor bias, int stride) -> Tensor"),
+    "pool2d": _on_images("pool2d", "(Tensor x, int size, int stride, str mode) -> Tensor"),
 }
