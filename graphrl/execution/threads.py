@@ -8,8 +8,8 @@ import os
 
 from graphrl.graph import Graph
 
-MAX_UNSPLIT_PRODUCTS = 4_000_000
-"""With up to so many multiplications in an update, XLA gives each product to a single thread."""
+MAX_UNSPLIT_BATCH, MAX_UNSPLIT_PRODUCTS = 256, 4_000_000
+"""With up to so many samples and multiplications in an update, XLA splits none of its sums."""
 
 _COUNTS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
 _SHARING = {
@@ -25,6 +25,7 @@ Variables = dict[str, str | None]
 def sharing_variables(graph: Graph, batch_size: int) -> Variables:
     """Those for a process that updates this graph beside others. What the user has set stays."""
     wanted = dict.fromkeys(_COUNTS) | _SHARING
-    if batch_size * graph.entry_points["learn"].products <= MAX_UNSPLIT_PRODUCTS:
+    products = batch_size * graph.entry_points["learn"].products
+    if batch_size <= MAX_UNSPLIT_BATCH and products <= MAX_UNSPLIT_PRODUCTS:
         wanted["TF_NUM_INTRAOP_THREADS"] = "1"  # OpenBLAS splits even such small products.
     return {name: os.environ.get(name, value) for name, value in wanted.items()}
