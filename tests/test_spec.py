@@ -45,7 +45,7 @@ def load(tmp_path, content):
             "network[0].units: should be a valid integer",
         ),
         ({"network": [{"type": "dense", "units": 4, "activation": "rlu"}]}, "did you mean 'relu'?"),
-        ({"network": [7]}, "network[0]: expected an object"),
+        ({"network": ["dense"]}, "network[0]: expected an object"),
         (
             {"network": [{"type": "per_key", "streams": {"a": [{"type": "dense", "units": 0}]}}]},
             "network[0].streams.a[0].units: should be greater than 0",
