@@ -77,11 +77,11 @@ class Actor:
 
     def follow(self, actions: np.ndarray, step: Step) -> None:
         """Take in what the actions led to."""
-        following, terminated = step.following, step.terminated
+        rows, following, reward, terminated = step[:4]
         if following.mask is not None:
             following, terminated = self._settle_dead_ends(step)
-        if len(terminated):
-            self._move_on(step.rows, actions, step.reward, terminated, following)
+        if len(reward):
+            self._move_on(rows, actions, reward, terminated, following)
         if step.restarted is not None and step.first is not None:
             self.restart(step.restarted, step.first)
 

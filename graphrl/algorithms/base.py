@@ -3,12 +3,11 @@
 import functools
 from typing import Any, ClassVar, Literal, NamedTuple
 
-import numpy as np
-
 from graphrl import ops, tree
 from graphrl.algorithms.execution import Execution
 from graphrl.algorithms.run import Run
 from graphrl.components import Adam, DQfD, Exploration, Layer, Memory, Optimizer, Sequential
+from graphrl.components.actions import unrestricted
 from graphrl.components.batches import Batch, RolloutBatch
 from graphrl.components.explorations import WarmUp
 from graphrl.components.fields import Fraction
@@ -225,7 +224,7 @@ class Algorithm(Component, type=None):
         """The legal actions of so many rows, spelt out. None only without discrete actions."""
         if mask is not None or not self.branches.real.size:
             return mask
-        return ops.constant(_all_legal(self.branches, count))
+        return unrestricted(self.branches, count)
 
     # The step.
 
@@ -296,9 +295,8 @@ class Algorithm(Component, type=None):
 
     def prepared(self, batch: AnyBatch) -> Tree:
         """A batch of stored steps, as `loss` gets it."""
-        count = batch.action.shape[0]
         preprocess = self.after_memory if self.after_memory.layers else None
-        return batch.prepared(preprocess, lambda mask: self.legal(mask, count))
+        return batch.prepared(preprocess, self.legal(None, batch.action.shape[0]))
 
     @graph_fn
     def learn(self, batch: AnyBatch) -> tuple[Metrics, Tensor | None]:
@@ -330,8 +328,3 @@ class Algorithm(Component, type=None):
         if count == 1:
             return self.learn_briefly(batches)
         return ops.scan(lambda _, batch: (None, self.learn_briefly(batch)), None, batches)[1]
-
-
-@functools.lru_cache(64)
-def _all_legal(branches: Branches, count: int) -> np.ndarray:
-    return np.tile(branches.real, (count, 1, 1))

@@ -10,9 +10,6 @@ from graphrl.graph.frame import rearrange
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
-Legal = Callable[["Tensor | None"], "Tensor | None"]
-"""Spells out the mask where the memory holds none."""
-
 
 class Windows(NamedTuple):
     """Observations with the steps that led to them, for networks that remember."""
@@ -115,17 +112,22 @@ class Batch(NamedTuple):
         """The same with importance weights."""
         return self.mean(_scaled(losses, self.weight))
 
-    def prepared(self, preprocess: Callable[[Tree], Tree] | None, legal: Legal) -> "Batch":
+    def prepared(self, preprocess: Callable[[Tree], Tree] | None, legal: Tensor | None) -> "Batch":
         """The batch as a loss gets it: with its observations preprocessed, and its masks."""
 
         def ready(outcome: Outcome) -> Outcome:
             observation = _each_step(preprocess, outcome.observation)
-            return Outcome(outcome.reward, outcome.discount, observation, legal(outcome.mask))
+            return Outcome(
+                outcome.reward,
+                outcome.discount,
+                observation,
+                legal if outcome.mask is None else outcome.mask,
+            )
 
         return self._replace(
             observation=_each_step(preprocess, self.observation),
             outcome=ready(self.outcome),
-            mask=legal(self.mask),
+            mask=legal if self.mask is None else self.mask,
             first_outcome=self.first_outcome and ready(self.first_outcome),
         )
 
@@ -155,10 +157,14 @@ class RolloutBatch(NamedTuple):
         """The mean of values [B] or [B, K] over the real steps."""
         return ops.mean(_scaled(values, self.share))
 
-    def prepared(self, preprocess: Callable[[Tree], Tree] | None, legal: Legal) -> "RolloutBatch":
+    def prepared(
+        self, preprocess: Callable[[Tree], Tree] | None, legal: Tensor | None
+    ) -> "RolloutBatch":
         """The batch as a loss gets it: with its observations preprocessed, and its mask."""
         observation = _each_step(preprocess, self.observation)
-        return self._replace(observation=observation, mask=legal(self.mask))
+        return self._replace(
+            observation=observation, mask=legal if self.mask is None else self.mask
+        )
 
 
 def _scaled(values: Tensor, factors: Tensor | None) -> Tensor:

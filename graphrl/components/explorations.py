@@ -20,8 +20,12 @@ from graphrl.spaces import Box, Branches
 
 def random_choices(mask: Tensor) -> Tensor:
     """A uniform choice [B, K] among the legal ones [B, K, A]."""
+    return _choices_at(ops.random_uniform((*mask.shape[:2], 1)), mask)
+
+
+def _choices_at(shares: Tensor, mask: Tensor) -> Tensor:
     counts = ops.cumsum(ops.cast(mask, "float32"))
-    return ops.argmax(counts > ops.random_uniform((*mask.shape[:2], 1)) * counts[..., -1:])
+    return ops.argmax(counts > shares * counts[..., -1:])
 
 
 class Exploration(Component, type=None):
@@ -101,8 +105,17 @@ class EpsilonGreedy(Exploration):
 
     @graph_fn
     def __call__(self, actions: Tensor, mask: Tensor | None) -> Tensor:
-        coins = ops.random_uniform(actions.shape if self.is_team else (actions.shape[0], 1))
-        return ops.where(coins < self.epsilon.now(), random_choices(mask), actions)
+        assert mask is not None
+        (count, branches), epsilon = actions.shape, self.epsilon.now()
+        coins = branches if self.is_team else 1
+        draws = ops.random_uniform((count, coins + branches))
+
+        def random() -> Tensor:
+            return _choices_at(draws[:, coins:, None], mask)
+
+        if count * coins == 1:  # The host then skips the rest in most steps.
+            return ops.either(draws[0, 0] < epsilon, random, lambda: actions)
+        return ops.where(draws[:, :coins] < epsilon, random(), actions)
 
 
 class GaussianNoise(Exploration):

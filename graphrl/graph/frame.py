@@ -51,6 +51,8 @@ class Frame:
         self.builder: Builder | None = None
         self.purpose: str | None = None
         """Names the random streams, in place of the mode."""
+        self.all_true: Tensor | None = None
+        """The latest tensor that is known to hold only true flags."""
         self.replica = Replica()
         self.untracked: Values | None = None
         """While a gradient is recorded, the plain values of the variables that it is taken by."""

@@ -34,6 +34,9 @@ def split_at_memory(layers: list[Layer]) -> tuple[list[Layer], list[Layer]]:
 class _Vector(Concatenate, type=None):
     """An encoder that passes a vector on as it is."""
 
+    def model_post_init(self, context: object) -> None:
+        self.is_needed = True
+
     def create_variables(self, inputs: AnySpace) -> None:
         super().create_variables(inputs)
         self.is_needed = not is_vector(inputs)
@@ -74,7 +77,8 @@ class Sequential(Layer):
     @graph_fn
     def __call__(self, inputs: Tree) -> Tree:
         for step in self.steps:
-            inputs = step(inputs)
+            if type(step) is not _Vector or step.is_needed:
+                inputs = step(inputs)
         return inputs
 
     def keeps_episode_state(self) -> bool:

@@ -29,6 +29,7 @@ class Drawn(NamedTuple):
     slots: Tensor
     real: Tensor | None = None
     """For windows, 1 for each slot that is not padding."""
+    weights: Tensor | None = None
 
 
 class ReplayBuffer(Component, type=None):
@@ -76,7 +77,8 @@ class ReplayBuffer(Component, type=None):
         memory, window, drawn, share = self.memory, self.window, Drawn(sample.slots), None
         observation = sample.records.observation
         if window is not None:
-            slots, real = drawn = Drawn(*windows_around(memory, sample.slots, window.length))
+            slots, real = windows_around(memory, sample.slots, window.length)
+            drawn = Drawn(slots, real)
             observation = history(memory, slots[..., 0, :], window, self.n_step)
             # A window is drawn in proportion to its length, so each of its steps counts for less.
             share = as_rows(real / ops.mean(real, -2, keepdims=True))
@@ -102,7 +104,7 @@ class ReplayBuffer(Component, type=None):
                 demonstrated=ops.cast(sample.slots < memory.permanent.value, "float32"),
                 margin=step.extras["margin"],
             )
-        return batch, drawn
+        return batch, drawn._replace(weights=sample.weights)
 
     @graph_fn
     def update_priorities(self, drawn: Drawn, errors: Tensor) -> None:
@@ -113,5 +115,8 @@ class ReplayBuffer(Component, type=None):
 def priorities(drawn: Drawn, errors: Tensor) -> Tensor:
     """The new priority of each slot that was drawn, in one vector."""
     sizes = ops.sum(ops.abs(errors), -1)
-    sizes = ops.where(sizes < math.inf, sizes, 0.0)  # A diverging update must not spoil the memory.
+    # A diverging update must not spoil the memory. Looking at the weights also tells XLA that the
+    # memory has been read before it is written, which spares a copy of it.
+    weighted = sizes if drawn.weights is None else sizes * drawn.weights
+    sizes = ops.where(weighted < math.inf, sizes, 0.0)
     return ops.reshape(sizes if drawn.real is None else window_priorities(sizes, drawn.real), (-1,))

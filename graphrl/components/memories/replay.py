@@ -75,6 +75,8 @@ class Prioritized(Memory):
     def _enter_new_records(self) -> None:
         """Give new records the largest mass. For many at once, that is hardly more work."""
         end = self.inserted.value
+        if self.entered.value is end:  # For a loop that cannot run, XLA would still copy the tree.
+            return
 
         def enter(first: Tensor) -> Tensor:
             slots = self.slots_of(ops.minimum(first + ops.arange(_ENTERED_AT_ONCE), end - 1))

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from graphrl import ops
+from graphrl.components.actions import restricts
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
@@ -68,7 +69,7 @@ class Categorical(Distribution, type=None):
         if mask is None and self.real is not None:
             mask = ops.constant(self.real)
         logits = self.logits(outputs)
-        return logits if mask is None else ops.where(mask, logits, RULED_OUT)
+        return ops.where(mask, logits, RULED_OUT) if restricts(mask) else logits
 
     def sample(self, parameters: Tensor) -> Tensor:
         return ops.argmax(parameters + ops.random_gumbel(parameters.shape))

@@ -38,6 +38,8 @@ class Listing:
         if isinstance(value, Symbol):
             uses.add(value.name)
             return value.name
+        if value is None or type(value) is int:
+            return f"({value})"
         if not has_symbols(value):
             self.constants[name := f"c{len(self.constants)}"] = value
             return name

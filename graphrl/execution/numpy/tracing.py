@@ -33,13 +33,11 @@ class _Trace(Frame):
 
     def __init__(self, outer: Frame, listing: Listing) -> None:
         primitives = {name: self._recorded(x) for name, x in ops.REFERENCE.items()}
-        self._select = primitives["where"]
         primitives.update(
             cond=self._cond,
             either=self._cond,
             scan=ops.REFERENCE["scan"],
             stop_gradient=lambda x: x,
-            where=self._where,
             while_loop=self._while_loop,
         )
         super().__init__(primitives, {}, outer.mode, copy.deepcopy(outer.host))
@@ -57,23 +55,19 @@ class _Trace(Frame):
 
         return call
 
-    def _where(self, condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
-        chosen = self._select(condition, x, y)
-        is_always = isinstance(condition, np.ndarray) and condition.all()
-        is_x = isinstance(x, Symbol) and isinstance(x.example, np.ndarray) and is_always
-        return x if is_x and (x.shape, x.dtype) == (chosen.shape, chosen.dtype) else chosen
-
     def read(self, variable: Variable) -> Tensor:
         outer = self.outer
         value = outer.run(lambda: variable.value)
-        given = outer.values, variable, outer.read
+        given = outer.values, variable, functools.partial(outer.run, outer.read)
         self.values[variable] = self.listing.compute(
             value, "{0}[{1}] if {1} in {0} else {2}({1})", *given
         )
         return self.values[variable]
 
     def write(self, variable: Variable, value: Tensor) -> None:
-        self.listing.add("{}({}, {})", self.outer.write, variable, value)
+        write = self.outer.write
+        in_frame = write if variable.pack is None else functools.partial(self.outer.run, write)
+        self.listing.add("{}({}, {})", in_frame, variable, value)
         for stale in (variable.pack, *variable.members):
             self.values.pop(stale or variable, None)
         self.values[variable] = value
@@ -174,7 +168,7 @@ def trace(function: Function, frame: Frame, arguments: tuple[Tree, ...]) -> Func
         results = _Trace(frame, listing).run(function, *_unpacked(listing, given))
     listing.add("return {}", results)
     source = listing.source(f"def traced({given.name}):")
-    # The text holds only names and operators. Every value, also a user's key, is a constant.
+    # The text holds only names, operators and integers. All else, also a user's key, is a constant.
     exec(compile(source, "<traced graph function>", "exec"), listing.constants)
     traced: Any = listing.constants.pop("traced")
     traced.source = source
@@ -192,13 +186,13 @@ class HostFunction:
         self._latest: Function = lambda _: _OTHER_FORM
 
     def __call__(self, *arguments: Tree) -> Tree:
-        results = self.frame.run(self._latest, arguments)
+        results = self._latest(arguments)
         if results is not _OTHER_FORM:
             return results
         if (traced := self._traced(arguments)) is None:
             return self.frame.run(self.function, *arguments)
         self._latest = traced
-        return self.frame.run(traced, arguments)
+        return traced(arguments)
 
     def _traced(self, arguments: tuple[Tree, ...]) -> Function | None:
         outline = tree.flatten(arguments, [])

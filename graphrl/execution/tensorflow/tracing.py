@@ -51,15 +51,32 @@ class TensorFlowTrace(Trace):
             self.write(variable, value)
         return carry
 
+    def _run_body(
+        self, body: Callable[[Tree], Tree], form: Tree, leaves: Sequence[Tensor], changed: set[int]
+    ) -> list[Tensor]:
+        """Trace a loop's body on flat values, and note the positions of those that it changes."""
+        results = self._flat(body(self._entered(form, leaves)))
+        changed.update(
+            i for i, (new, old) in enumerate(zip(results, leaves, strict=True)) if new is not old
+        )
+        return results
+
+    def _left(
+        self, form: Tree, first: list[Tensor], last: Sequence[Tensor], changed: set[int]
+    ) -> Tree:
+        """The carry after a loop. What the loop only handed on stays the tensor that it was."""
+        return self._entered(form, [last[i] if i in changed else x for i, x in enumerate(first)])
+
     def while_loop(
         self, condition: Callable[[Tree], Tensor], body: Callable[[Tree], Tree], carry: Tree
     ) -> Tree:
+        first, changed = self._flat(carry), set[int]()
         last = tf.while_loop(
             lambda *leaves: self.scoped(lambda: condition(self._entered(carry, leaves))),
-            lambda *leaves: self.scoped(lambda: self._flat(body(self._entered(carry, leaves)))),
-            self._flat(carry),
+            lambda *leaves: self.scoped(self._run_body, body, carry, leaves, changed),
+            first,
         )
-        return self._entered(carry, last)
+        return self._left(carry, first, last, changed)
 
     def _positions(self) -> list[Tensor]:
         return [tf.convert_to_tensor(self.starts[x] + self.offsets[x]) for x in self.starts]
@@ -123,13 +140,17 @@ class TensorFlowTrace(Trace):
                 outputs.append(output)
             return carry, tree.map_leaves(lambda *steps: tf.stack(steps), *outputs)
         items, form = tree.leaves(inputs), None
-        length = items[0].shape[0]
+        length, changed = items[0].shape[0], set[int]()
 
         def step(positions: list[Tensor], state: list[Tensor], item: list[Tensor]) -> Tree:
-            nonlocal form
+            def run(carried: Tree) -> Tree:
+                nonlocal form
+                carried, form = body(carried, tree.unflatten(inputs, item))
+                return carried
+
             self._move_to(positions)
-            carried, form = body(self._entered(carry, state), tree.unflatten(inputs, item))
-            return self._positions(), self._flat(carried), tree.leaves(form)
+            state = self._run_body(run, carry, state, changed)
+            return self._positions(), state, tree.leaves(form)
 
         self.next_count()
         first = self._positions(), self._flat(carry)
@@ -150,4 +171,4 @@ class TensorFlowTrace(Trace):
         )
         self._move_to(positions)
         outputs = [tf.ensure_shape(x.stack(), [length, *x.element_shape]) for x in stacks]
-        return self._entered(carry, state), tree.unflatten(form, outputs)
+        return self._left(carry, first[1], state, changed), tree.unflatten(form, outputs)
