@@ -31,7 +31,7 @@ from graphrl.graph.frame import Frame
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
-_MAX_ONE_THREAD_PRODUCTS = int(os.environ.get("MAXP", 5_000_000))
+_MAX_ONE_THREAD_PRODUCTS = 5_000_000
 _COSINE_SERIES = [(-1) ** k / math.factorial(2 * k) for k in reversed(range(8))]
 
 

@@ -57,6 +57,7 @@ def _number_the_names(function: FunctionDef) -> None:
         attributes.attr.pop("_user_specified_name", None)
     for node in function.node_def:
         node.ClearField("experimental_debug_info")
+        node.attr.pop("_gradient_op_type", None)  # Gradients have been taken by now.
         if "_class" in node.attr:  # The nodes whose device it must share.
             others = [x.decode().removeprefix("loc:@") for x in node.attr["_class"].list.s]
             node.attr["_class"].list.s[:] = [f"loc:@{names.get(x, x)}".encode() for x in others]
