@@ -10,6 +10,7 @@ import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ import psutil
 import graphrl
 from benchmarks.time_graphrl import time_one_run
 from benchmarks.workloads import WORKLOADS
+from examples.stock_control import StockControl
 from graphrl.algorithms import OffPolicy
 from graphrl.distributed.sampler import Job, Sampler
 from graphrl.distributed.shard import Settlement, Shard, parts_of_shard
@@ -53,6 +55,44 @@ def teams() -> None:
             few, many = (update_microseconds(spec, size, backend) for size in (3, 30))
             name = " ".join(spec.values())
             print(f"| {name} | {backend} | {few:,.0f} | {many:,.0f} | {many / few:.1f} |")
+
+
+def stock_control() -> None:
+    """The example's component beside the same task in plain Python."""
+    specs = {
+        "dqn, 4 environments": {"type": "dqn", "run": {"num_envs": 4}},
+        "ppo, 32 environments": {
+            "type": "ppo",
+            "rollout_steps": 1024,
+            "batch_size": 256,
+            "epochs": 4,
+            "run": {"num_envs": 32},
+        },
+    }
+    print("| Agent | Plain Python (steps/s) | Component (steps/s) | Gain |")
+    print("| --- | ---: | ---: | ---: |")
+    for name, spec in specs.items():
+        plain, component = (
+            steady_rate(spec, env, 61_440) for env in ("PlainStockControl-v0", StockControl())
+        )
+        print(f"| {name} | {plain:,.0f} | {component:,.0f} | {component / plain:.1f} |")
+
+
+def steady_rate(spec: dict[str, object], env: str | graphrl.Environment, steps: int) -> float:
+    agent = graphrl.Agent.from_spec(spec, env, backend="tensorflow")
+    graphrl.train(agent, steps=4096)
+    return steps / graphrl.train(agent, steps=steps).seconds
+
+
+def capacity() -> None:
+    """The compiled loop with ever larger memories."""
+    print("| Capacity | Uniform (steps/s) | With dqn-extras' options (steps/s) |")
+    print("| ---: | ---: | ---: |")
+    workload = WORKLOADS["graph-dqn"]
+    for size in (10**4, 10**7):
+        specs = (replace(workload, capacity=size, extras=x).spec() for x in (False, True))
+        uniform, extras = (steady_rate(spec, workload.env, 100_000) for spec in specs)
+        print(f"| {size:,} | {uniform:,.0f} | {extras:,.0f} |")
 
 
 def atari_memory() -> None:
@@ -168,7 +208,8 @@ def apex_costs() -> None:
 
 
 if __name__ == "__main__":
-    functions = atari_memory, teams, long_run, checkpoints, samplers, apex_costs
-    measurements = {function.__name__.replace("_", "-"): function for function in functions}
-    for name in sys.argv[1:] or list(measurements)[:4]:
+    functions = atari_memory, teams, long_run, checkpoints, capacity, stock_control
+    on_ray = samplers, apex_costs
+    measurements = {x.__name__.replace("_", "-"): x for x in (*functions, *on_ray)}
+    for name in sys.argv[1:] or list(measurements)[: len(functions)]:
         measurements[name]()

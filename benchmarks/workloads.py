@@ -145,14 +145,14 @@ _SAC = Workload(
 _ON_RAY = replace(_PPO, peers=("rllib",), untimed_steps=8192, num_envs=8, samplers=2)
 _GRAPH_DQN = Workload(
     ("rejax", "rejax-2000"),
-    300_000,
+    160_000,
     untimed_steps=4096,
     env="graphrl/CartPole-v1",
     num_envs=4,
     capacity=100_000,
 )
 _GRAPH_PPO = replace(
-    _PPO, peers=("rejax",), steps=245_760, untimed_steps=4096, env="graphrl/CartPole-v1"
+    _PPO, peers=("rejax",), steps=122_880, untimed_steps=4096, env="graphrl/CartPole-v1"
 )
 TABLE = {
     "dqn-small": replace(_DQN, peers=("sb3", "sbx", "tianshou")),
@@ -179,11 +179,11 @@ TABLE = {
     "graph-dqn": _GRAPH_DQN,
     "graph-ppo": _GRAPH_PPO,
     "graph-ppo-4": replace(
-        _GRAPH_PPO, steps=655_360, num_envs=4, update_every_steps=512, epochs=4, batch_size=128
+        _GRAPH_PPO, steps=327_680, num_envs=4, update_every_steps=512, epochs=4, batch_size=128
     ),
     "graph-pqn": Workload(
         ("rejax",),
-        524_288,
+        262_144,
         untimed_steps=16_384,
         env="graphrl/Breakout-v1",
         num_envs=128,
@@ -260,7 +260,7 @@ SWEEP = {
     ),
     "graph-ppo-pendulum": replace(
         _GRAPH_PPO,
-        steps=614_400,
+        steps=409_600,
         env="graphrl/Pendulum-v1",
         num_envs=32,
         widths=(48, 48, 48),

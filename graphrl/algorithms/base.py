@@ -131,8 +131,8 @@ class Algorithm(Component, type=None):
     def optimize(self, batch: Tree) -> tuple[Metrics, Tensor | None]:
         """Step the optimizers, and return the named values and the errors."""
         parts = self.trained_parts() | {self.other_optimizer: None}
-        _, (values, errors), norm = descend(lambda: self.loss(batch), parts)
-        return values | {"gradient_norm": norm}, errors
+        loss, (values, errors), norm = descend(lambda: self.loss(batch), parts)
+        return values | {"loss": loss, "gradient_norm": norm}, errors
 
     def after_update(self) -> None:
         """What follows the optimizers' steps."""

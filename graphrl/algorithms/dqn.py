@@ -85,7 +85,7 @@ class DQN(QLearning):
             errors = ops.concat([errors, bonus])
         metrics["loss"] = loss
         if own := self.value.own_loss(head, features, chosen, batch):
-            loss, metrics = loss + own[0], metrics | own[1]
+            loss, metrics = loss + only_gradient(own[0]), metrics | own[1]
         return loss, (metrics, errors)
 
     def trained_parts(self) -> dict[Optimizer, Parts]:

@@ -13,7 +13,7 @@ from graphrl.components import Adam, Categorical, Constant, Dense, Layer, Optimi
 from graphrl.components.batches import Batch, Outcome
 from graphrl.components.fields import Fraction, PositiveFraction, Size
 from graphrl.components.layers.defaults import default_network
-from graphrl.components.losses import bellman
+from graphrl.components.losses import bellman, only_gradient
 from graphrl.components.optimizers import Parts
 from graphrl.components.policies.critics import CriticAction, Critics
 from graphrl.components.policies.networks import Policy
@@ -157,7 +157,7 @@ class SAC(OffPolicy):
         }
         metrics |= {"loss": critic_loss + policy_loss, "entropy": batch.mean(entropy)}
         metrics |= {"mean_q": batch.mean(values[0]), "td_errors": errors}
-        return metrics["loss"] + log_temperature * surplus, (metrics, errors / 2)
+        return metrics["loss"] + only_gradient(log_temperature * surplus), (metrics, errors / 2)
 
     def trained_parts(self) -> dict[Optimizer, Parts]:
         assert self.critic_optimizer is not None

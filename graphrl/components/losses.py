@@ -67,3 +67,8 @@ class Squared(Loss):
     @graph_fn
     def __call__(self, error: Tensor) -> Tensor:
         return 0.5 * error * error
+
+
+def only_gradient(term: Tensor) -> Tensor:
+    """Zero, with the term's gradient: for a surrogate, whose own value would blur the logged loss."""
+    return term - ops.stop_gradient(term)

@@ -12,6 +12,7 @@ from graphrl.envs.layers import AnyEnv, Proxy
 from graphrl.envs.making import Making, open_environments, rendering_env
 from graphrl.errors import DataError
 from graphrl.runs.evaluation import play
+from graphrl.storage import replacing
 
 _DEFAULT_FPS = 30
 
@@ -39,7 +40,7 @@ def record_video(
     """Write one episode of `evaluate` to an MP4 file. `env` is an id; by default the spec's."""
     import cv2
 
-    writers: list[Any] = []
+    writers: list[cv2.VideoWriter] = []
 
     def keep(picture: np.ndarray) -> None:
         if picture.dtype != np.uint8:
@@ -48,7 +49,7 @@ def record_video(
             rate = game.metadata.get("render_fps", _DEFAULT_FPS)
             writers.append(
                 cv2.VideoWriter(
-                    str(path), cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.shape[1::-1]
+                    str(draft), cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.shape[1::-1]
                 )
             )
             stack.callback(writers[0].release)
@@ -56,9 +57,11 @@ def record_video(
                 raise DataError(f"cannot write a video to {path}; it should end in .mp4")
         writers[0].write(cv2.cvtColor(picture, cv2.COLOR_RGB2BGR))
 
+    if not path.parent.is_dir():
+        raise DataError(f"cannot write a video to {path}: there is no folder {path.parent}")
     run, given = agent.live.choose(agent.spec.run, env)
     run = run if given is None else agent.live.recorded(run)
-    with contextlib.ExitStack() as stack:
+    with replacing(path) as draft, contextlib.ExitStack() as stack:
         game = stack.enter_context(
             rendering_env(run.env_id(), run.making, agent.algorithm.for_teams)
         )

@@ -191,3 +191,17 @@ def test_pqn_has_layer_norm_and_no_target_network():
     paths = make_agent((floats(4), Discrete(2)), type="pqn").get_weights()
     assert all(path.startswith("online/") for path in paths)
     assert [path.rpartition("/")[2] for path in paths][:4] == ["kernel", "bias", "scale", "shift"]
+
+
+def test_the_logged_loss_is_the_one_that_is_minimised():
+    class Raised(graphrl.DQN):
+        def loss(self, batch):
+            loss, rest = super().loss(batch)
+            return loss + 100, rest
+
+    losses = []
+    for kind in (graphrl.DQN, Raised):
+        agent = graphrl.Agent.from_spec(kind(), "CartPole-v1", backend="numpy", seed=0)
+        graphrl.train(agent, steps=64)
+        losses.append(agent.update()["loss"])
+    assert losses[1] == pytest.approx(losses[0] + 100)
