@@ -26,11 +26,11 @@ def trained(seed, fields, backend="tensorflow", steps=28):
 
 
 def registered():
-    from tensorflow.python.eager import context
+    from graphrl.execution.tensorflow.runtimes import runtime_with_one_thread
 
     while gc.collect():
         pass
-    return {name for name in context.context().list_function_names() if "graphrl" in name}
+    return {name for name in runtime_with_one_thread().list_function_names() if "graphrl" in name}
 
 
 def in_a_fresh_process(folder):

@@ -92,7 +92,7 @@ def test_tensorflow_keeps_its_devices_and_trains_with_xlas_usual_optimisation():
 
 @pytest.mark.parametrize(
     ("format", "module", "writer"),
-    [("onnx", "torch.onnx", "export"), ("saved_model", "tensorflow", "saved_model")],
+    [("onnx", "torch.onnx", "ONNXProgram"), ("saved_model", "tensorflow", "saved_model")],
 )
 def test_a_failed_export_leaves_the_earlier_one(tmp_path, monkeypatch, format, module, writer):
     owner = pytest.importorskip(module)
@@ -106,8 +106,7 @@ def test_a_failed_export_leaves_the_earlier_one(tmp_path, monkeypatch, format, m
         file.write_text("half")
         raise OSError("No space left on device")
 
-    target = (owner, writer) if format == "onnx" else (getattr(owner, writer), "save")
-    monkeypatch.setattr(*target, fill_the_disk)
+    monkeypatch.setattr(getattr(owner, writer), "save", fill_the_disk)
     with pytest.raises(DataError, match="No space left"):
         graphrl.export(make_agent("CartPole-v1", network=[]), path, format)
     assert ((path / name).read_text(), list(tmp_path.iterdir())) == ("good", [path])

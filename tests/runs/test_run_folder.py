@@ -154,7 +154,7 @@ def test_the_run_resumes_after_fifty_kills(tmp_path):
     assert_same_weights(Agent.load(tmp_path / "run", "numpy"), whole)
     *rows, last = read_metrics(tmp_path / "run")
     assert [row["steps"] for row in rows] == list(range(10, total + 1, 10))
-    assert last.keys() == {"steps", "evaluation_return"}
+    assert {key for key in last if not key.startswith("evaluation_")} == {"steps"} < last.keys()
 
 
 def test_the_run_resumes_after_a_write_that_fails(tmp_path):
@@ -225,7 +225,7 @@ def test_a_callback_can_stop_the_run_at_an_episodes_end():
     assert (
         graphrl.train(make_agent(Counter(7)), Counter(7), 99, callbacks=[stop := Stop()]).steps == 7
     )
-    assert stop.episode == (0, 7, 7)
+    assert stop.episode == (0, 7, 7, {})
 
 
 def test_training_stops_at_a_target_return():
