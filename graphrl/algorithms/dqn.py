@@ -8,6 +8,7 @@ from graphrl.components.actions import greedy
 from graphrl.components.batches import Batch, Outcome
 from graphrl.components.layers.containers import Features
 from graphrl.components.layers.defaults import default_network
+from graphrl.components.losses import only_gradient
 from graphrl.components.optimizers import Optimizer, Parts
 from graphrl.components.values.base import Estimate
 from graphrl.components.values.heads import QNetwork

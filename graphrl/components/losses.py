@@ -70,5 +70,5 @@ class Squared(Loss):
 
 
 def only_gradient(term: Tensor) -> Tensor:
-    """Zero, with the term's gradient: for a surrogate, whose own value would blur the logged loss."""
+    """Zero, with the term's gradient: for a surrogate, whose value would blur the logged loss."""
     return term - ops.stop_gradient(term)

@@ -57,7 +57,7 @@ def test_replay_sees_the_values_that_acting_saw(backend, layer):
         for count in range(start, start + length + 1):
             values[count] = agent.q_values([count])
             agent.act([count], explore=False)
-    samples, (slots, real) = batch_at(agent, range(24))
+    samples, (slots, real, _) = batch_at(agent, range(24))
     assert all(drawn in slots[:, drawn] for drawn in range(24))
     _, errors = update_on(agent, samples)
     held = records(agent)
@@ -76,7 +76,7 @@ def test_windows_stay_inside_their_episode_when_the_ring_wraps():
     )
     for steps in (12, 16, 26):
         graphrl.train(agent, envs, steps)
-        samples, (slots, real) = batch_at(agent, range(11))
+        samples, (slots, real, _) = batch_at(agent, range(11))
         history = samples.observation
         seen = np.concatenate([history.burn_in, history.observations])[..., 0]
         counts = np.concatenate([history.started, real > 0])
