@@ -46,6 +46,7 @@ LAYERS = {
     "residual": ({"layers": dense(3, 4)}, floats(4)),
     "resize": ({"height": 4, "width": 5}, floats(9, 8, 3)),
     "scale": ({"factor": 0.5, "offset": 1}, BYTES),
+    "select": ({"keys": ["more"]}, MIXED),
     "sequential": ({"layers": ACTIVATIONS}, MIXED),
     "standardize": ({}, MIXED),
     "transpose": ({"axes": [1, 0]}, MIXED),
@@ -235,7 +236,7 @@ def test_epsilon_greedy(backend):
     for _ in range(12):
         greedy, masks = rng.integers(4, size=(5, 2)), rng.permuted(np.tri(4, dtype=bool), axis=1)
         masks = masks[rng.integers(4, size=(5, 2))]
-        coins, shares = draws.random(5, np.float32), draws.random((5, 2), np.float32)
+        coins, shares = np.split(draws.random((5, 3), np.float32), [1], axis=1)
         expected = greedy.tolist()
         for env, branch in np.ndindex(5, 2):
             legal = [action for action in range(4) if masks[env, branch, action]]
