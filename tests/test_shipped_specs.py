@@ -23,7 +23,7 @@ def test_a_shipped_spec_trains(name):
     agent = graphrl.Agent.from_spec(spec, backend="numpy")
     before = agent.get_weights()
     updates = graphrl.train(agent, steps=32, num_envs=1).updates
-    assert updates == (8 if spec["type"] == "ppo" else 1) + 2 * bool(spec.get("demonstrations"))
+    assert updates == (8 if "epochs" in spec else 1) + 2 * bool(spec.get("demonstrations"))
     assert any(
         (x != before[path]).any() for path, x in agent.get_weights().items() if "kernel" in path
     )

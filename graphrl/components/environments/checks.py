@@ -9,6 +9,7 @@ from graphrl import ops, spaces, tree
 from graphrl.components.environments.episodes import ALONE, Episodes, Player, View, is_stuck
 from graphrl.errors import BuildError, DataError
 from graphrl.graph import Builder, EntryPoint
+from graphrl.graph.provenance import origin_of, tag
 from graphrl.spaces import AnySpace, Box
 from graphrl.spaces.codec import MASK_KEY
 from graphrl.spaces.reading import Reader
@@ -60,6 +61,11 @@ def _first_action(player: Player, view: View) -> Tree:
     return branches.members(ops.constant(rows))
 
 
+def _followed(values: Tree) -> Tree:
+    """Marked as tensors for the builder, which would take a fixed start for a constant."""
+    return tag(values, origin_of(values))
+
+
 class _Trial:
     def __init__(self, episodes: Episodes) -> None:
         self.episodes, self.environment = episodes, episodes.environment
@@ -70,14 +76,14 @@ class _Trial:
         for player in self.episodes.players.values():
             self._check_mask_space(player)
         start = self.episodes.start(_COUNT)
-        state = start.environment
+        state = _followed(start.environment)
         if not (found := tree.leaves(state)) or not all(map(_is_batch, found)):
             raise self._wrong("reset", "tensors whose first axis has `count` rows", state)
         self._check_shown(state)
         actions = {}
         for agent, view in self.episodes.views(start).items():
             self._check_has_action(view)
-            actions[agent] = _first_action(self.episodes.players[agent], view)
+            actions[agent] = _followed(_first_action(self.episodes.players[agent], view))
         result = self.environment.step(state, actions if self.episodes.team else actions[ALONE])
         if type(result) not in (tuple, list) or len(result) != 3:
             raise self._wrong("step", "the state, the reward and `terminated`", result)
