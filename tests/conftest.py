@@ -1,5 +1,6 @@
 import gc
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,7 @@ settings.load_profile("seeded")
 
 def pytest_sessionstart():
     gc.set_threshold(50_000, 50, 100)  # TensorFlow's graphs make each collection slow.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     if os.environ.get("CI") and tuple(installed_backends()) != BACKENDS:
         raise pytest.UsageError(f"CI needs all backends, but has only {installed_backends()}")
 

@@ -102,7 +102,6 @@ def test_a_second_signal_acts_at_once_and_saves_no_half_step(tmp_path):
             for _ in range(2):
                 signal.raise_signal(signal.SIGINT)
 
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     with pytest.raises(KeyboardInterrupt):
         graphrl.train(make_agent(env := Counter(5)), env, 9, out=tmp_path, callbacks=[Twice()])
     assert Agent.load(tmp_path).steps == 0
