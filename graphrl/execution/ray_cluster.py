@@ -89,8 +89,9 @@ class Pool:
         places = sorted((i / count, node) for node, count in cpus.items() for i in range(count))
         node = places[number % len(places)][1] if places else nodes[0]["NodeID"]
         strategies = import_extra("ray.util.scheduling_strategies", "ray")
-        near = strategies.NodeAffinitySchedulingStrategy(node, soft=True)
-        return self._kind.options(scheduling_strategy=near).remote(*self._arguments(number))
+        # With a soft affinity, Ray puts a process that claims no CPU on a random node.
+        there = strategies.NodeAffinitySchedulingStrategy(node, soft=False)
+        return self._kind.options(scheduling_strategy=there).remote(*self._arguments(number))
 
     def share(self, value: Any) -> Any:
         """A handle to pass to many calls in place of a large value."""

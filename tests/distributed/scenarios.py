@@ -137,10 +137,9 @@ def on_a_cluster_of_two_nodes():
         try:
             cluster.add_node(num_cpus=1)
             ray.init(cluster.address)
-            for case in (policy_gradients, other_memories, failing_environments, large_results):
+            for case in (two_nodes_share, policy_gradients, other_memories, failing_environments):
                 case()
             ray.shutdown()
-            # Last, as a node that has only just joined keeps what was meant for another.
             apex_joins_and_resumes(cluster.address)
         finally:
             ray.shutdown()
@@ -165,11 +164,16 @@ def apex_joins_and_resumes(address):
     assert_solved(agent)
 
 
-def large_results():
-    """A plain `ray.get` of one from another node often takes a second, just after a `ray.put`."""
+def two_nodes_share():
+    import ray
+
     large, waits = np.ones(250_000, np.uint8), []
-    pool = Pool("source", type("Source", (), {"give": lambda _: large}), 2, lambda _: ())
-    for number in [0, 1] * 20:  # One is on each node.
+    methods = {"give": lambda _: large, "node": lambda _: ray.get_runtime_context().get_node_id()}
+    pool = Pool("source", type("Source", (), methods), 4, lambda _: ())
+    nodes = [pool.result(pool.call(number, "node")) for number in range(4)]
+    assert nodes[0] == nodes[2] != nodes[1] == nodes[3]
+    # A plain `ray.get` of a large result from another node often takes a second after a `ray.put`.
+    for number in [0, 1] * 20:
         call = pool.first_done([pool.call(number, "give")])
         shared, started = pool.share(large), time.monotonic()
         assert pool.result(call).sum() == large.size
