@@ -202,7 +202,7 @@ def norm(x: Tensor) -> Tensor:
 @primitive
 def max(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
     """The largest value along an axis. Ties share the gradient."""
-    return x.max(axis, keepdims=keepdims)
+    return np.maximum.reduce(x, axis, keepdims=keepdims)
 
 
 @primitive
@@ -214,7 +214,7 @@ def argmax(x: Tensor) -> Tensor:
 @primitive
 def cumsum(x: Tensor) -> Tensor:
     """Running sums along the last axis."""
-    return x.cumsum(-1)
+    return np.add.accumulate(x, -1)
 
 
 @primitive
@@ -257,6 +257,8 @@ def argsort(x: Tensor) -> Tensor:
 @primitive
 def count_below(ascending: Tensor, x: Tensor) -> Tensor:
     """For each of `x` [R, M], how many in the same row of `ascending` [R, N] are less, as int64."""
+    if len(x) == 1:
+        return ascending[0].searchsorted(x)
     return np.array([row.searchsorted(values) for row, values in zip(ascending, x, strict=True)])
 
 

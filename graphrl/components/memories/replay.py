@@ -53,9 +53,10 @@ class Prioritized(Memory):
         strata = self.batch_size if self.batch_size and not count % self.batch_size else count
         ends = ops.constant(1.0 + np.arange(count) % strata)
         shares = (ends - ops.random_uniform((count,), "float64")) / strata
-        slots = ops.minimum(sum_tree.find(self.tree, shares), self.size() - 1)
+        size = self.size()
+        slots = ops.minimum(sum_tree.find(self.tree, shares), size - 1)
         is_stale = self.masses(self.lightest.value) != self.least_mass.value
-        self._find_lightest(self.size() * ops.cast(is_stale, "int64"))
+        self._find_lightest(ops.where(is_stale, size, 0))
         ratios = ops.cast(self.least_mass.value / self.masses(slots), "float32")
         return slots, ratios ** self.beta.now()
 

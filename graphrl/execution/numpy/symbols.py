@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphrl import tree
+from graphrl.ops import Tensor
 from graphrl.tree import Tree
+
+_COUNTING = operator.add, operator.sub, operator.mod
 
 
 class Line(NamedTuple):
@@ -86,10 +89,40 @@ def examples(value: Tree) -> Tree:
     return tree.map_leaves(lambda x: x.example if isinstance(x, Symbol) else x, value)
 
 
+def as_typed(number: Tensor, result: object) -> Tensor:
+    """A Python number in the dtype of a result, if NumPy would convert it so; else as it is."""
+    if type(number) not in (bool, int, float) or not isinstance(result, (np.ndarray, np.generic)):
+        return number
+    if np.result_type(result, number) != result.dtype:
+        return number
+    typed = np.array(number).astype(result.dtype)
+    if typed != number:  # An integer that does not fit.
+        return number
+    return typed if result.ndim else typed[()]
+
+
+def _element(x: Tensor) -> Tensor | None:
+    """An int64 of any shape with one element as a scalar, if that takes no work."""
+    if not isinstance(x, Symbol):
+        return np.int64(np.ravel(x)[0])
+    return x.element if np.ndim(x.example) else x
+
+
 def _operator(function: Callable[..., object], template: str, is_reflected: bool = False) -> Any:
     def method(self: "Symbol", *others: Tree) -> "Symbol":
         operands = (*others, self) if is_reflected else (self, *others)
-        return self.listing.compute(function(*examples(operands)), template, *operands)
+        example = function(*examples(operands))
+        if function not in (
+            operator.getitem,
+            operator.pow,
+        ):  # NumPy has quick ways for some powers.
+            operands = tuple(as_typed(x, self.example) for x in operands)
+        result = self.listing.compute(example, template, *operands)
+        if function in _COUNTING and result.is_one_index():
+            elements = list(map(_element, operands))
+            if all(x is not None for x in elements):
+                result.element = self.listing.compute(result.example[0], template, *elements)
+        return result
 
     return method
 
@@ -101,10 +134,16 @@ class Symbol:
 
     def __init__(self, listing: Listing, name: str, example: Any) -> None:
         self.listing, self.name, self.example = listing, name, example
+        self.element: Symbol | None = None
+        """The same as a scalar, for one index that was worked out from scalars."""
 
     shape = property(lambda self: self.example.shape)
     ndim = property(lambda self: self.example.ndim)
     dtype = property(lambda self: self.example.dtype)
+
+    def is_one_index(self) -> bool:
+        """Whether it is an int64 array of shape [1]."""
+        return isinstance(self.example, np.ndarray) and (self.shape, self.dtype) == ((1,), np.int64)
 
     def __len__(self) -> int:
         return len(self.example)

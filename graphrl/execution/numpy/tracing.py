@@ -2,7 +2,7 @@
 
 Acting and storing take a few microseconds of arithmetic, and several times that in calls from
 component to component. So a function that is called often is traced once into plain Python, with
-its constants folded and without what nothing uses. It calls the same NumPy functions on the same
+its constants folded and without what nothing uses. It does the same arithmetic on the same
 values, so its results are the same to the bit.
 """
 
@@ -16,6 +16,7 @@ import numpy as np
 
 from graphrl import ops, tree
 from graphrl.execution.backend import Function
+from graphrl.execution.numpy.shortcuts import SHORTCUTS
 from graphrl.execution.numpy.symbols import Listing, Symbol, examples, has_symbols
 from graphrl.graph import Storage, Variable
 from graphrl.graph.frame import Frame
@@ -32,7 +33,7 @@ class _Trace(Frame):
     """Records a call that `outer` would run. It changes no variable, counter or stream."""
 
     def __init__(self, outer: Frame, listing: Listing) -> None:
-        primitives = {name: self._recorded(x) for name, x in ops.REFERENCE.items()}
+        primitives = {name: self._recorded(name, x) for name, x in ops.REFERENCE.items()}
         primitives.update(
             cond=self._cond,
             either=self._cond,
@@ -44,12 +45,14 @@ class _Trace(Frame):
         self.outer, self.listing = outer, listing
         self._slices: dict[str, Symbol] = {}
 
-    def _recorded(self, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def _recorded(self, name: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
         def call(*arguments: Tree, **options: Tree) -> Tensor:
             plain = functools.partial(function, **options) if options else function
             result = self.outer.run(plain, *examples(arguments))
             if not has_symbols(arguments):
                 return result
+            if name in SHORTCUTS and not options and (short := SHORTCUTS[name](result, *arguments)):
+                return self.listing.compute(result, short[0], *short[1])
             template = "{}(" + ", ".join(["{}"] * len(arguments)) + ")"
             return self.listing.compute(result, template, plain, *arguments)
 
@@ -76,8 +79,10 @@ class _Trace(Frame):
         if len(index) == 1 and isinstance(index, Symbol):
             # NumPy sets a row several times faster by a slice than by an array.
             if index.name not in self._slices:
-                template = "slice(row := {}.item(), row + 1)"
-                self._slices[index.name] = self.listing.compute(None, template, index)
+                is_array = index.element is None
+                template = f"slice(row := {'{}.item()' if is_array else 'int({})'}, row + 1)"
+                row = index if is_array else index.element
+                self._slices[index.name] = self.listing.compute(None, template, row)
             index = self._slices[index.name]
         self.listing.add("{}[{}] = {}", storage.value, index, rows)
 

@@ -1,0 +1,56 @@
+"""Quicker ways to the same bits, which a trace can take as it knows each shape and dtype.
+
+NumPy needs a microsecond or more to convert a Python number, or to treat a scalar as an array.
+That is more than the arithmetic on a small batch.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from graphrl.execution.numpy.symbols import Symbol, as_typed, examples
+from graphrl.ops import Tensor
+
+Expression = tuple[str, tuple[object, ...]]
+"""A template, and the values for its places."""
+
+
+def _is_scalar(x: Tensor) -> bool:
+    return isinstance(value := examples(x), (np.ndarray, np.generic)) and not value.ndim
+
+
+def _where(result: np.ndarray, condition: Tensor, *choices: Tensor) -> Expression | None:
+    x, y = (as_typed(choice, result) for choice in choices)
+    if not result.ndim and all(_is_scalar(z) and z.dtype == result.dtype for z in (x, y)):
+        return "({} if {} else {})[()]", (x, condition, y)
+    return "{}({}, {}, {})", (np.where, condition, x, y)
+
+
+def _take(result: np.ndarray, table: Tensor, index: Tensor) -> Expression | None:
+    is_element = _is_scalar(index) and not result.ndim
+    return "{}[{}]" if is_element else "{}.take({}, 0)", (table, index)
+
+
+def _reshape(result: np.ndarray, x: Symbol, shape: object) -> Expression | None:
+    return ("{}", (x,)) if x.shape == result.shape else ("{}.reshape({})", (x, result.shape))
+
+
+def _cast(result: np.ndarray, x: Symbol, dtype: str) -> Expression | None:
+    if _is_scalar(x):
+        return "{}({})", (result.dtype.type, x)
+    return "{}.astype({}, 'C', 'unsafe', True, False)", (x, result.dtype)
+
+
+def _sum(result: np.ndarray, x: Symbol, *_: object) -> Expression | None:
+    is_one_term = (x.example.size, x.dtype) == (result.size, result.dtype) and result.ndim
+    return ("{}.reshape({}).copy()", (x, result.shape)) if is_one_term else None
+
+
+SHORTCUTS: dict[str, Callable[..., Expression | None]] = {
+    "where": _where,
+    "take": _take,
+    "reshape": _reshape,
+    "cast": _cast,
+    "sum": _sum,
+}
+"""By primitive: from an example of the result and the arguments, an expression if there is one."""
