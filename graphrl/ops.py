@@ -31,7 +31,8 @@ Primitives = dict[str, Callable[..., Any]]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 REFERENCE: Primitives = {}
-_add: Any = np.add.reduce
+_add: Callable[..., np.ndarray] = np.add.reduce
+_largest: Callable[..., np.ndarray] = np.maximum.reduce
 _ZERO = np.zeros((), np.float32)
 
 
@@ -202,7 +203,7 @@ def norm(x: Tensor) -> Tensor:
 @primitive
 def max(x: Tensor, axis: int, keepdims: bool = False) -> Tensor:
     """The largest value along an axis. Ties share the gradient."""
-    return np.maximum.reduce(x, axis, keepdims=keepdims)
+    return _largest(x, axis, keepdims=keepdims)
 
 
 @primitive
