@@ -14,6 +14,7 @@ from graphrl.algorithms.qtran import QTRAN
 from graphrl.algorithms.rollout import RolloutAlgorithm
 from graphrl.algorithms.run import Run
 from graphrl.algorithms.sac import SAC
+from graphrl.algorithms.td3 import TD3
 from graphrl.algorithms.team import QMIX, VDN
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "QMIX",
     "QTRAN",
     "SAC",
+    "TD3",
     "VDN",
     "Algorithm",
     "Execution",

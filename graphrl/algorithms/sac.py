@@ -1,18 +1,16 @@
 """Soft actor-critic (Haarnoja et al. 2018), for Box, discrete and mixed actions."""
 
-import itertools
 import math
 from typing import Any
 
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import PositiveFloat
 
 from graphrl import ops
 from graphrl.algorithms.base import LossResult
-from graphrl.algorithms.off_policy import OffPolicy
-from graphrl.components import Adam, Categorical, Constant, Dense, Layer, Optimizer, SquashedNormal
+from graphrl.algorithms.q_actor_critic import QActorCritic
+from graphrl.components import Categorical, Optimizer, SquashedNormal
 from graphrl.components.batches import Batch, Outcome
-from graphrl.components.fields import Fraction, PositiveFraction, Size
-from graphrl.components.layers.defaults import default_network
+from graphrl.components.fields import Fraction
 from graphrl.components.losses import bellman, only_gradient
 from graphrl.components.optimizers import Parts
 from graphrl.components.policies.critics import CriticAction, Critics
@@ -22,8 +20,6 @@ from graphrl.graph import Component, Variable, graph_fn, without_gradients
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
 from graphrl.tree import Tree
-
-_HIDDEN = Dense(units=256, activation="relu")
 
 
 class Temperature(Component, type=None):
@@ -39,17 +35,11 @@ class Temperature(Component, type=None):
         return self.log.value
 
 
-class SAC(OffPolicy):
+class SAC(QActorCritic):
     """Soft actor-critic, with twin critics and a learned temperature (Haarnoja et al. 2018)."""
 
     distribution: SquashedNormal = SquashedNormal()
     """For Box actions."""
-    critic_network: list[Layer] | None = None
-    """Each critic's layers after the action joins. By default the last dense ones of `network`."""
-    optimizer: Optimizer = Adam(learning_rate=Constant(value=3e-4))
-    """Trains the policy; copies of it train the critics and the temperature."""
-    critic_optimizer: Optimizer | None = None
-    """Trains the critics, in place of that copy."""
     temperature: PositiveFloat = 1.0
     """The weight of entropy at the start."""
     learn_temperature: bool = True
@@ -58,48 +48,24 @@ class SAC(OffPolicy):
     """The target entropy of each element of a Box, whose range counts as 2."""
     entropy_share: Fraction = 0.5
     """The target entropy of each discrete choice, as a share of a uniform one among the legal."""
-    batch_size: Size = 256
-    """Steps, or windows of steps, for each update."""
-    warmup_steps: NonNegativeInt = 100
-    """Steps of uniformly random actions before the first update."""
-    update_every_steps: PositiveInt = 1
-    """Steps between rounds of updates."""
-    target_sync_updates: PositiveInt | None = 1
-    """Updates between moves of the target critics."""
-    target_sync_rate: PositiveFraction = 0.005
-    """How far the target critics move: 1 is a copy, less is a Polyak average."""
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
-        layers = default_network(space, _HIDDEN) if self.network is None else self.network
-        self.policy = Policy.of(layers, branches, self.distribution)
-        self.refuse_episode_state("critic_network")
+        self.policy = Policy.of(self.policy_layers(space), branches, self.distribution)
         temperature = Temperature(initial=self.temperature)
         self.log_temperature = temperature if self.learn_temperature else temperature.frozen()
-        self.critic_optimizer = (self.critic_optimizer or self.optimizer).clone()
         self.temperature_optimizer = self.optimizer.clone()
-        last = [*itertools.takewhile(lambda x: type(x) is Dense, reversed(layers))][::-1]
-        shared = layers[: len(layers) - len(last)]
-        hidden = (last or [_HIDDEN] * 2) if self.critic_network is None else self.critic_network
-        return Critics.of(shared, hidden, branches)
+        return Critics.of(*self.critic_layers(space), branches)
 
     def choose(self, observation: Tree, mask: Tensor | None) -> Tensor:
         return self.policy.act(observation, mask)
 
-    def critic_encoder(self) -> Layer:
-        return self.online.encoder
-
     def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
-        functions = self.policy.value_functions() | {"action_value": (self.branches.encoded_space,)}
+        functions = self.policy.value_functions() | super().value_functions()
         return functions | {"q_values": ()} if self.branches.is_discrete else functions
 
     def action_probabilities(self, observation: Tree, mask: Tensor) -> Tensor:
         """Of each choice [B, K, A]."""
         return self.policy.probabilities(observation, mask)
-
-    def action_value(self, observation: Tree, action: Tensor) -> Tensor:
-        """The lower critic's value [B] of encoded actions."""
-        values = self.online(self.online.features(observation), self.online.move(action))
-        return ops.minimum(values[0], values[1])
 
     def q_values(self, observation: Tree) -> Tensor:
         """The lower critic's value of each choice [B, K, A]."""
@@ -132,7 +98,7 @@ class SAC(OffPolicy):
         with without_gradients():
             action, entropy, _ = self.soft_action(outcome.observation, outcome.mask)
             values = self.target(self.target.features(outcome.observation), action)
-        following = ops.minimum(values[0], values[1]) + temperature * entropy
+        following = self.pessimistic(values) + temperature * entropy
         return bellman(outcome.reward, outcome.discount, following)
 
     @graph_fn
@@ -147,7 +113,7 @@ class SAC(OffPolicy):
         action, entropy, target_entropy = self.soft_action(batch.observation, batch.mask)
         with without_gradients():  # The gradient passes through the critics, to the policy alone.
             promised = critics(ops.stop_gradient(features), action)
-        policy_loss = -batch.mean(ops.minimum(promised[0], promised[1]) + temperature * entropy)
+        policy_loss = -batch.mean(self.pessimistic(promised) + temperature * entropy)
         surplus = batch.mean(ops.stop_gradient(entropy) - target_entropy)
 
         metrics = {

@@ -1,6 +1,6 @@
 """Optimizers. Each steps one flat vector of parameters as its `torch.optim` namesake does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pydantic import NonNegativeFloat, PositiveFloat
 
@@ -9,7 +9,7 @@ from graphrl.components.fields import Decay
 from graphrl.components.schedules import Constant, NonNegativeSchedule
 from graphrl.errors import BuildError
 from graphrl.graph import Borrowed, Component, Counter, Pack, Variable, graph_fn
-from graphrl.graph.gradients import Objective, gradients, weights_of
+from graphrl.graph.gradients import Objective, draws, gradients, weights_of
 from graphrl.graph.variable import pack_of
 from graphrl.ops import Tensor
 from graphrl.tree import Tree
@@ -65,15 +65,58 @@ def minimize(loss: Objective, parts: Mapping[Optimizer, Parts]) -> tuple[Tensor,
 
 def descend(loss: Objective, parts: Mapping[Optimizer, Parts]) -> tuple[Tensor, Tree, Tensor]:
     """`minimize`, which also returns the length of the whole gradient, before any clipping."""
+    value, extras, step = _prepare_step(loss, parts)
+    return value, extras, step()
+
+
+def _prepare_step(
+    loss: Objective, parts: Mapping[Optimizer, Parts]
+) -> tuple[Tensor, Tree, Callable[[], Tensor]]:
+    """Call the loss and take its gradient. The function applies that, and gives its length."""
     if ops.active.get().builder is not None:
         _share_out(weights_of(loss), parts)
     packs = {
         optimizer: pack for optimizer in parts if (pack := optimizer.parameters.part) is not None
     }
     value, extras, flat_gradients = gradients(loss, list(packs.values()))
-    pairs = zip(packs.items(), flat_gradients, strict=True)
-    lengths = [optimizer.step(pack, gradient) for (optimizer, pack), gradient in pairs]
-    return value, extras, joint_norm(lengths)
+
+    def step() -> Tensor:
+        pairs = zip(packs.items(), flat_gradients, strict=True)
+        return joint_norm([optimizer.step(pack, slope) for (optimizer, pack), slope in pairs])
+
+    return value, extras, step
+
+
+class Delay(Component, type=None):
+    """Lets optimizers step on every so many updates only. Their own counts stand still between."""
+
+    every_updates: int
+
+    def model_post_init(self, context: object) -> None:
+        self.updates = Counter()
+        self.latest_loss = Variable((), trainable=False)
+        self.loss_draws = False
+
+    def minimize(self, loss: Objective, parts: Mapping[Optimizer, Parts]) -> Tensor:
+        """Take a step if one is due. Returns the loss at the latest step, or zero before any."""
+        if ops.active.get().builder is not None:
+            self.loss_draws = draws(loss)
+        # A branch cannot draw. So a loss that does, as with dropout, is taken on every update.
+        ahead = _prepare_step(loss, parts) if self.loss_draws else None
+
+        def step() -> Tensor:
+            value, _, apply = ahead or _prepare_step(loss, parts)
+            apply()
+            return ops.mean_over_replicas(value)
+
+        if self.every_updates == 1:
+            value = step()
+        else:
+            remainder = self.updates.increment(lambda count: count % self.every_updates)
+            latest = self.latest_loss.value
+            value = ops.cond(remainder == 0, step, lambda: latest)
+        self.latest_loss.assign(value)
+        return value
 
 
 def joint_norm(lengths: list[Tensor]) -> Tensor:

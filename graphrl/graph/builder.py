@@ -37,6 +37,7 @@ class Builder:
         """What the latest entry point returned. It can serve as the next one's inputs."""
         self.constant_depth = 0
         """How many `without_gradients` are open."""
+        self.draw_count = 0
         self._first_calls: dict[Component, tuple[list[object], str]] = {}
         """What each component's variables were created from: the spaces, and those as text."""
         self._frozen: set[Component] = set()

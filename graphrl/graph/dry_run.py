@@ -106,6 +106,7 @@ class DryRun(Frame):
         if self._inside:
             raise BuildError(f"there is a draw inside ops.{self._inside[-1]}; draw before it")
         self.entry.streams[stream] = None
+        self.builder.draw_count += 1
         # As for replicas, the first of several axes is a batch.
         return tag(super().draw(stream, shape), Origin(batched=len(shape) > 1 or None))
 

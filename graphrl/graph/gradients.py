@@ -45,3 +45,11 @@ def weights_of(loss: Objective) -> list[Variable]:
     with builder.rehearsal():
         reached = origin_of(variable_gradients(loss, [])[0]).weights
     return [variable for variable in builder.graph.variables.values() if variable in reached]
+
+
+def draws(loss: Objective) -> bool:
+    """While building: whether a loss draws random numbers."""
+    builder = current_builder()
+    before = builder.draw_count
+    weights_of(loss)
+    return builder.draw_count > before

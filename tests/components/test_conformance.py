@@ -84,6 +84,7 @@ POLICIES = {
     "a2c": {"type": "a2c"},
     "impala": {"type": "impala", "rollout_steps": 40},
     "sac": (SAC := {"type": "sac", "network": dense(8), "batch_size": 8, "warmup_steps": 60}),
+    "td3": SAC | {"type": "td3"},
     "ornstein_uhlenbeck": SAC
     | {"exploration": {"type": "ornstein_uhlenbeck"}, "act_on": "backend"},
 }

@@ -44,8 +44,10 @@ class StackedDense(Component, type=None):
 
     @graph_fn
     def __call__(self, inputs: Tensor) -> Tensor:
-        outputs = ops.stacked_linear(inputs, self.kernel.value, self.bias.value)
-        return activate(self.like.activation, outputs)
+        kernel, bias = self.kernel.value, self.bias.value
+        if (count := inputs.shape[0]) < self.copies:
+            kernel, bias = kernel[:count], bias[:count]
+        return activate(self.like.activation, ops.stacked_linear(inputs, kernel, bias))
 
 
 class StackedLayer(Component, type=None):
@@ -55,7 +57,7 @@ class StackedLayer(Component, type=None):
 
     @graph_fn
     def __call__(self, inputs: Tensor) -> Tensor:
-        return ops.stack([layer(inputs[i]) for i, layer in enumerate(self.copies)])
+        return ops.stack([self.copies[i](inputs[i]) for i in range(inputs.shape[0])])
 
 
 class Critics(Component, type=None):
@@ -101,9 +103,9 @@ class Critics(Component, type=None):
         return CriticAction(joined(continuous), joined(probabilities))
 
     @graph_fn
-    def __call__(self, features: Tensor, action: CriticAction) -> Tensor:
-        """Each critic's expected value [copies, B]."""
-        x = self._outputs(features, action.continuous)
+    def __call__(self, features: Tensor, action: CriticAction, copies: int | None = None) -> Tensor:
+        """Each critic's expected value [copies, B]; with `copies`, of the first few alone."""
+        x = self._outputs(features, action.continuous, copies)
         if action.probabilities is None:
             return x[..., 0]
         return ops.sum(x * action.probabilities, 2) / self.branches.shape[0]
@@ -118,9 +120,11 @@ class Critics(Component, type=None):
             )
         return by_branch(leaves)
 
-    def _outputs(self, features: Tensor, continuous: Tensor | None) -> Tensor:
+    def _outputs(
+        self, features: Tensor, continuous: Tensor | None, copies: int | None = None
+    ) -> Tensor:
         inputs = features if continuous is None else ops.concat([features, continuous])
-        x = ops.stack([inputs] * self.copies)
+        x = ops.stack([inputs] * (copies or self.copies))
         for layer in self.layers:
             x = layer(x)
         return x

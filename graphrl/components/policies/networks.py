@@ -57,6 +57,28 @@ class Policy(Component, type=None):
         return {} if masks is None else {"action_probabilities": (masks,)}
 
 
+class DeterministicPolicy(Component, type=None):
+    """Hidden layers and an output layer, whose tanh is the action. All actions are bounded."""
+
+    network: Features
+    output: Dense
+
+    @classmethod
+    def of(cls, layers: list[Layer], branches: Branches) -> "DeterministicPolicy":
+        """A policy for an action space, with its own copy of the layers."""
+        output = Dense(
+            units=branches.width,
+            activation="tanh",
+            initializer="orthogonal",
+            initial_gain=_FIRST_GAIN,
+        )
+        return cls(network=Features(layers=layers).clone(), output=output)
+
+    def __call__(self, observation: Tree) -> Tensor:
+        """Encoded actions, for observations or windows of them."""
+        return self.output(in_order(self.network, observation))
+
+
 class ActorCritic(Component, type=None):
     """A policy and a value function, whose hidden layers are the policy's unless it has its own."""
 
