@@ -16,6 +16,7 @@ _PACKAGES = {
     ],
     "tianshou": ["tianshou"],
     "rejax": ["rejax", "gymnax==0.0.9"],
+    "d3rlpy": ["torch", "d3rlpy==2.8.1"],
     "rllib": [
         "ray[rllib]",
         "torch",

@@ -4,6 +4,7 @@ from graphrl import components, demonstrations, ops, spaces
 from graphrl.agents import Agent
 from graphrl.algorithms import (
     A2C,
+    BC,
     DQN,
     HAD3QN,
     IMPALA,
@@ -43,10 +44,11 @@ from graphrl.runs.callbacks import Callback, Evaluate, Session
 from graphrl.runs.evaluation import Evaluation, evaluate
 from graphrl.runs.export import export
 from graphrl.runs.loop import Training
-from graphrl.runs.training import train
+from graphrl.runs.training import train, train_offline
 
 __all__ = [
     "A2C",
+    "BC",
     "DQN",
     "HAD3QN",
     "IMPALA",
@@ -96,5 +98,6 @@ __all__ = [
     "spaces",
     "sweep",
     "train",
+    "train_offline",
     "tune",
 ]

@@ -55,10 +55,17 @@ class Host:
         """The environment steps so far."""
         self.updates = 0
         """The updates so far."""
+        self.offline_updates = 0
+        """How many of those were made in offline runs."""
         self.counts: dict[str, int] = {}
         """The value of each `Counter`, by path."""
         self.generators = _Generators(seed)
         """By purpose and distribution, so that evaluating does not change what training draws."""
+
+    @property
+    def run_steps(self) -> int:
+        """What schedules follow. Offline, each update counts as a step."""
+        return self.steps + self.offline_updates
 
     def draw(self, stream: Stream, size: int | tuple[int, ...]) -> np.ndarray:
         """The next numbers of a stream."""

@@ -17,7 +17,8 @@ _CHANGEABLE = r"""
     | discount | batch_size | update_every_steps | updates_per_round | target_sync_\w+ | double
     | epochs | clip_\w+ | target_kl | entropy_\w+ | \w+_weight | normalize_advantages
     | act_on | device | execution\.\w+
-    | run\.(steps | env_processes | evaluat\w+ | target_return | log_\w+ | checkpoint_every_seconds)
+    | run\.(steps | offline | env_processes | evaluat\w+ | target_return | log_\w+)
+    | run\.checkpoint_every_seconds
 """
 """The keys, with all inside them, that leave the meaning of saved weights and steps as it is."""
 

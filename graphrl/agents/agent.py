@@ -13,7 +13,7 @@ from graphrl.agents.actor import checked
 from graphrl.agents.batches import Batches
 from graphrl.agents.checkpoints import Folder
 from graphrl.agents.fine_tuning import start_from
-from graphrl.agents.imitating import add_demonstrations, add_named_demonstrations
+from graphrl.agents.imitating import add_demonstrations, add_named_demonstrations, named_spaces
 from graphrl.agents.learner import Learner
 from graphrl.agents.live import Live
 from graphrl.agents.own_loop import OwnLoop, check_info
@@ -86,7 +86,7 @@ class Agent:
         Args:
             spec: A dict, a JSON file, a shipped spec's name, or an algorithm such as `DQN(...)`.
             env: The environment to run on, its id, or a function that makes one. By default the
-                spec's `run.env`.
+                spec's `run.env`. Without any, the spaces are those of the spec's demonstrations.
             observation_space: With `action_space`, in place of `env`.
             action_space: With `observation_space`, in place of `env`.
             state_space: With those two, for a team that has a global state.
@@ -100,6 +100,8 @@ class Agent:
             env=env if isinstance(env, str) else None, seed=seed
         )
         stacks_frames = False
+        if all(x is None for x in (env, run.env, observation_space, action_space)):
+            observation_space, action_space = named_spaces(algorithm) or (None, None)
         if observation_space is None or action_space is None:
             if observation_space is not action_space or (env is None and run.env is None):
                 raise SpecError("give an environment, or both observation_space and action_space")
@@ -176,6 +178,11 @@ class Agent:
     def updates(self) -> int:
         """How many updates this agent has made."""
         return self.executor.host.updates
+
+    @property
+    def run_steps(self) -> int:
+        """Its steps and its offline updates: what `run.steps`, schedules and logs count."""
+        return self.executor.host.run_steps
 
     @property
     def parameter_count(self) -> int:

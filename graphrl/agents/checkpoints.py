@@ -42,6 +42,7 @@ def content(agent: "Agent", policy_only: bool, notes: dict[str, Any]) -> dict[st
         },
         "steps": agent.steps,
         "updates": agent.updates,
+        "offline_updates": agent.executor.host.offline_updates,
         "span": scheduling.span_of(agent).steps,
         "uses_masks": agent.uses_masks,
         "masks_come_in_info": codec.masks_come_in_info,
@@ -92,6 +93,11 @@ def policy_of(state: dict[str, Any]) -> dict[str, Any]:
     )
 
 
+def run_steps(state: dict[str, Any]) -> int:
+    """The `run_steps` of the agent in a checkpoint's content."""
+    return int(state["steps"] + state.get("offline_updates", 0))
+
+
 def is_run(folder: Folder) -> bool:
     """Whether a folder is a run folder."""
     return (
@@ -134,6 +140,7 @@ def load(
     device = device or ("cpu" if algorithm.device == "cpu" else "auto")
     agent = kind(algorithm, codec, _backend_for(state, backend, device), device)
     agent.executor.host.steps, agent.executor.host.updates = state["steps"], state["updates"]
+    agent.executor.host.offline_updates = state.get("offline_updates", 0)
     if "span" in state and algorithm.run.steps == state["spec"]["run"]["steps"]:
         scheduling.stretch(agent, state["span"])
     agent.had_masks, agent.mark = state["uses_masks"], state["notes"].get("mark")

@@ -5,6 +5,7 @@ from typing import Any
 
 from graphrl.agents.placement import Placement
 from graphrl.algorithms import OffPolicy, RolloutAlgorithm
+from graphrl.components import Replay
 from graphrl.components.memories.fragments import Held, cut, held, paste
 from graphrl.components.memories.room import check_room, storages
 from graphrl.errors import DataError, SpecError
@@ -48,7 +49,7 @@ class Clock:
         raise NotImplementedError
 
     def due_before_steps(self) -> int:
-        """The size of the next round that must come before any step; 0 if there is none."""
+        """How many updates must still come before any step."""
         return 0
 
     def expect(self, environments: int) -> None:
@@ -56,6 +57,28 @@ class Clock:
 
     def make_room(self, steps: int) -> None:
         """See that so many more steps can be stored without losing any that must be kept."""
+
+    def make_room_for_demonstrations(self, steps: int) -> None:
+        """See that the memory takes so many in all, or refuse them."""
+        raise NotImplementedError
+
+    def _grow(self, key: str, capacity: int) -> None:
+        """Give the memory more slots. If the machine has no room, the error names the key."""
+        memory, executor = self.memory, self.executor
+        check_room(key, memory, None, capacity)
+        permanent, start, end = self.held()
+        fragment = executor.call_on_host(cut, memory, start := start - permanent, end)
+        self._resize(capacity)
+        executor.set({memory.inserted.path: start})
+        executor.call_on_host(paste, memory, fragment, fragment.previous)
+
+    def _resize(self, capacity: int) -> None:
+        tables = storages(self.memory, in_use_only=False)
+        self.memory.capacity = capacity
+        for storage in tables:
+            storage.shape = (capacity, *storage.shape[1:])
+        self.executor.clear(tables)
+        self.placement.start_anew()
 
     def forget_due(self) -> None:
         """Count the rounds that the steps so far call for as done, if they can be made up for."""
@@ -88,7 +111,7 @@ class ReplayClock(Clock):
         super().__init__(placement, algorithm.update_every_steps, algorithm.updates_per_round)
         if algorithm.batch_size % (replicas := algorithm.execution.replicas):
             raise SpecError(f"must split evenly over {replicas} replicas", ("batch_size",))
-        self.algorithm = algorithm
+        self.algorithm, self.spec_capacity = algorithm, algorithm.memory.capacity
         self.restart()
 
     def restart(self) -> None:
@@ -113,7 +136,16 @@ class ReplayClock(Clock):
     def due_before_steps(self) -> int:
         imitation = self.algorithm.imitation
         left = 0 if imitation is None else imitation.pretrain_updates - self.host.updates
-        return max(0, min(left, self.per_round))
+        return max(0, left)
+
+    def make_room_for_demonstrations(self, steps: int) -> None:
+        memory, own = self.memory, self.spec_capacity
+        if self.algorithm.is_offline and isinstance(memory, Replay):
+            if steps + own > memory.capacity:  # It doubles, so that many additions stay linear.
+                self._grow("demonstrations", max(steps, 2 * self.held().end) + own)
+        elif steps + self.algorithm.run.num_envs > memory.capacity:
+            problem = f"must leave room beside {steps:,} demonstrated steps"
+            raise SpecError(problem, ("memory", "capacity"))
 
     def expect(self, environments: int) -> None:
         permanent = self.held().permanent
@@ -127,11 +159,13 @@ class ReplayClock(Clock):
             self.rounds_at_once = max(1, environments // self.every)
 
     def get_state(self) -> dict[str, Any]:
-        return super().get_state() | {"warm_at": self.warm_at}
+        return super().get_state() | {"warm_at": self.warm_at, "capacity": self.memory.capacity}
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
         self.warm_at = state["warm_at"]
+        if state.get("capacity", 0) > self.memory.capacity:
+            self._resize(state["capacity"])
 
 
 class RolloutClock(Clock):
@@ -168,24 +202,7 @@ class RolloutClock(Clock):
 
     def make_room(self, steps: int) -> None:
         while self.unused() + steps > self.memory.capacity:
-            self._grow()
-
-    def _grow(self) -> None:
-        memory, executor = self.memory, self.executor
-        check_room("the steps since the last update", memory, None, 2)
-        _, start, end = self.held()
-        fragment = executor.call_on_host(cut, memory, start, end)
-        self._resize(2 * memory.capacity)
-        executor.set({memory.inserted.path: start})
-        executor.call_on_host(paste, memory, fragment, fragment.previous)
-
-    def _resize(self, capacity: int) -> None:
-        tables = storages(self.memory, in_use_only=False)
-        self.memory.capacity = capacity
-        for storage in tables:
-            storage.shape = (capacity, *storage.shape[1:])
-        self.executor.clear(tables)
-        self.placement.start_anew()
+            self._grow("the steps since the last update", 2 * self.memory.capacity)
 
     def get_state(self) -> dict[str, Any]:
         return super().get_state() | {"capacity": self.memory.capacity}

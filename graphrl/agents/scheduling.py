@@ -33,7 +33,7 @@ def training_for(agent: "Agent", steps: int, is_saved: bool) -> Iterator[None]:
 
     Inside, clones of the agent's spec have the same span, so samplers do.
     """
-    start, length = agent.steps, span_of(agent).steps
+    start, length = agent.run_steps, span_of(agent).steps
     span = Span(Span(length).reaching(start, start + steps) if steps else length, is_fixed=True)
     set_span([*agent.graph.paths, *agent.spec.walk()], span)
     try:
@@ -84,7 +84,7 @@ def _way_out(path: tuple[str, ...], schedule: Schedule) -> str:
 
 def current_values(agent: "Agent") -> dict[str, float]:
     """The learning rate and any epsilon, for the logs."""
-    values = {"learning_rate": agent.algorithm.optimizer.learning_rate.at(agent.steps)}
+    values = {"learning_rate": agent.algorithm.optimizer.learning_rate.at(agent.run_steps)}
     if isinstance(exploration := agent.algorithm.explorer, EpsilonGreedy):
-        values["epsilon"] = exploration.epsilon.at(agent.steps)
+        values["epsilon"] = exploration.epsilon.at(agent.run_steps)
     return values

@@ -2,6 +2,7 @@
 
 from graphrl.algorithms.a2c import A2C, IMPALA
 from graphrl.algorithms.base import Algorithm
+from graphrl.algorithms.bc import BC
 from graphrl.algorithms.dqn import DQN
 from graphrl.algorithms.execution import Execution
 from graphrl.algorithms.had3qn import HAD3QN
@@ -19,6 +20,7 @@ from graphrl.algorithms.team import QMIX, VDN
 
 __all__ = [
     "A2C",
+    "BC",
     "DQN",
     "HAD3QN",
     "IMPALA",

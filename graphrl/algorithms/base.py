@@ -6,7 +6,15 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from graphrl import ops, tree
 from graphrl.algorithms.execution import Execution
 from graphrl.algorithms.run import Run
-from graphrl.components import Adam, DQfD, Exploration, Layer, Memory, Optimizer, Sequential
+from graphrl.components import (
+    Adam,
+    Demonstrations,
+    Exploration,
+    Layer,
+    Memory,
+    Optimizer,
+    Sequential,
+)
 from graphrl.components.actions import unrestricted
 from graphrl.components.batches import Batch, RolloutBatch
 from graphrl.components.explorations import WarmUp
@@ -56,6 +64,8 @@ class Algorithm(Component, type=None):
     """
 
     for_teams: ClassVar[bool] = False
+    is_offline: ClassVar[bool] = False
+    """Whether it is made for a fixed data set, so that the command line trains it offline."""
     rollout_metric_names: ClassVar[tuple[str, ...]] = ()
     """What `update` returns of a whole rollout, after the metrics of its last batch."""
 
@@ -79,6 +89,11 @@ class Algorithm(Component, type=None):
     """Samplers on Ray, and data-parallel updates."""
     run: Run = Run()
     """The environment, length and seed of a run."""
+
+    @property
+    def runs_offline(self) -> bool:
+        """Whether the spec's own run takes no environment steps."""
+        return self.is_offline if self.run.offline is None else self.run.offline
 
     @classmethod
     def hidden_layer_fields(cls) -> list[str]:
@@ -197,7 +212,7 @@ class Algorithm(Component, type=None):
         self.other_optimizer = self.optimizer.clone()
         self.explorer: Exploration | None = None
         self.warm_up: WarmUp | None = None
-        self.imitation: DQfD | None = None
+        self.imitation: Demonstrations | None = None
 
     def explore_with(self, exploration: Exploration | None) -> None:
         """Have an exploration vary the actions while collecting."""
@@ -275,23 +290,27 @@ class Algorithm(Component, type=None):
         )
         links = episodes.links
         if mode() == "collect":
-            before, reward = episodes.observation, self.reward_steps(reward)
-            if type(self).modify_reward is not Algorithm.modify_reward:
-                with in_mode("evaluate"):  # Acting adds them to the statistics.
-                    now, then = self.after_memory(before), self.after_memory(observation)
-                reward = self.modify_reward(reward, now, decision.action, then)
-                ops.check_shape(reward, terminated.shape)
-            step = Transition(
-                before,
-                decision.action,
-                reward,
-                terminated,
-                observation,
-                episodes.mask,
-                following.mask,
-            )
-            links = self.store(step, episodes)
+            stored, reward = Observed(observation, following.mask), self.reward_steps(reward)
+            links = self.keep(episodes, decision.action, reward, terminated, stored)
         return Episodes(observation, following.mask, state, decision.network_state, links)
+
+    def keep(
+        self,
+        episodes: Episodes,
+        action: Tensor,
+        reward: Tensor,
+        terminated: Tensor,
+        following: Observed,
+    ) -> Links:
+        """Store a step of each episode, whose reward and next observation are preprocessed."""
+        before, (observation, mask) = episodes.observation, following
+        if type(self).modify_reward is not Algorithm.modify_reward:
+            with in_mode("evaluate"):  # Acting adds them to the statistics.
+                now, then = self.after_memory(before), self.after_memory(observation)
+            reward = self.modify_reward(reward, now, action, then)
+            ops.check_shape(reward, terminated.shape)
+        step = Transition(before, action, reward, terminated, observation, episodes.mask, mask)
+        return self.store(step, episodes)
 
     def prepared(self, batch: AnyBatch) -> Tree:
         """A batch of stored steps, as `loss` gets it."""

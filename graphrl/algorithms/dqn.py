@@ -28,12 +28,6 @@ class DQN(QLearning):
     demonstrations: DQfD | None = None
     """Learn from demonstrations too."""
 
-    def compose(self, space: AnySpace, branches: Branches) -> None:
-        super().compose(space, branches)
-        self.imitation = self.demonstrations
-        if self.imitation is not None:
-            self.memory.keep_first_records()
-
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         self.averages_branches = self.shared_branch_target and branches.shape[0] > 1
         layers = default_network(space) if self.network is None else self.network

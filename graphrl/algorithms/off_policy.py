@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from graphrl.algorithms.base import Algorithm, Episodes
-from graphrl.components import Exploration, Memory, Replay, TargetSync
+from graphrl.components import Demonstrations, Exploration, Memory, Replay, TargetSync
 from graphrl.components.batches import Batch
 from graphrl.components.explorations import WarmUp
 from graphrl.components.fields import PositiveFraction, SequenceSteps, Size
@@ -32,6 +32,8 @@ class OffPolicy(Algorithm, type=None):
     """How many steps of real rewards a target sums before it bootstraps."""
     memory: Memory = Replay()
     """Where steps are kept."""
+    demonstrations: Demonstrations | None = None
+    """Episodes that stay in the memory for good, beside the agent's own steps."""
     sequence_steps: SequenceSteps | None = None
     """Learn from windows of this many steps. By default 32 if the network is recurrent."""
     burn_in_steps: Annotated[int, Field(ge=0, le=10_000)] | None = None
@@ -70,6 +72,11 @@ class OffPolicy(Algorithm, type=None):
         self.explore_with(self.exploration)
         self.warm_up = WarmUp(steps=self.warmup_steps)
         self.warm_up.prepare(branches)
+        self.imitation = self.demonstrations
+        if self.imitation is not None:
+            if self.for_teams:
+                raise SpecError("a team cannot learn from them", ("demonstrations",))
+            self.memory.keep_first_records()
         self.buffer = ReplayBuffer(
             memory=self.memory,
             batch_size=self.batch_size,

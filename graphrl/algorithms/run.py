@@ -33,7 +33,9 @@ class Run(Spec, type=None):
     env_processes: Annotated[int, Field(ge=0, le=1024)] = 0
     """How many subprocesses share the copies of a slow environment. No result depends on this."""
     steps: NonNegativeInt = 100_000
-    """Environment steps to train for, summed over the copies."""
+    """Environment steps to train for, summed over the copies. Offline, each update is a step."""
+    offline: bool | None = None
+    """Commands train from the demonstrations alone. By default `bc`, `iql` and `td3_bc` do."""
     seed: NonNegativeInt = 0
     """The seed of everything random."""
     evaluate_every_steps: PositiveInt | None = None

@@ -45,7 +45,11 @@ _SHARED: dict[str, dict[str, Any]] = {
     },
     "--backend": {"type": str.lower, "choices": ["auto", *BACKENDS]},
     "--device": {"type": str.lower, "choices": get_args(Device)},
-    "--steps": {"type": _count, "metavar": "N", "help": "a run's total, in place of run.steps"},
+    "--steps": {
+        "type": _count,
+        "metavar": "N",
+        "help": "a run's total, in place of run.steps; offline, each update is a step",
+    },
     "--episodes": {"type": _count, "metavar": "N", "help": "for each evaluation; 0 for none"},
     "--from": {
         "dest": "weights",

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import graphrl
-from graphrl import Agent, Algorithm, Evaluation, GraphRLError, SpecError
+from graphrl import Agent, Algorithm, Evaluation, GraphRLError, SpecError, Training
 from graphrl.agents import checkpoints, scheduling
 from graphrl.cli import experiments
 from graphrl.cli.catalog import describe_fields, kinds, reference
 from graphrl.execution.choosing import Device, cheapest_backend
-from graphrl.experiments.jobs import train_to_the_end
+from graphrl.experiments.jobs import env_of, train_to_the_end
 from graphrl.overrides import changed_for_resuming, parse_assignment, read_spec
 from graphrl.runs import diagrams, video
 from graphrl.schema import json_schema
@@ -28,7 +28,7 @@ def _read_spec(options: Namespace) -> Algorithm:
 
 def _built(spec: Algorithm) -> Agent:
     spec.device = "cpu"
-    return Agent.from_spec(spec, spec.run.env_id(), backend=cheapest_backend(spec))
+    return Agent.from_spec(spec, env_of(spec), backend=cheapest_backend(spec))
 
 
 def _loaded(
@@ -52,7 +52,7 @@ def _new_run(options: Namespace) -> tuple[Agent, Path]:
     spec.run = spec.run.changed(steps=options.steps, seed=options.seed)
     spec.device = options.device or spec.device
     backend = options.backend or "auto"
-    agent = Agent.from_spec(spec, spec.run.env_id(), backend=backend, weights=options.weights)
+    agent = Agent.from_spec(spec, env_of(spec), backend=backend, weights=options.weights)
     return agent, options.out or experiments.new_folder(options.spec)
 
 
@@ -68,8 +68,8 @@ def _resumed_run(options: Namespace) -> tuple[Agent, Path]:
     spec = changed_for_resuming(state["spec"], options.set)
     spec.run = spec.run.changed(steps=options.steps)
     has_new_total = options.steps is not None or spec.run.steps != state["spec"]["run"]["steps"]
-    if has_new_total and spec.run.steps < state["steps"]:
-        raise GraphRLError(f"--steps is the run's total, and it has {state['steps']:,} already")
+    if has_new_total and spec.run.steps < (done := checkpoints.run_steps(state)):
+        raise GraphRLError(f"--steps is the run's total, and it has {done:,} already")
     device = options.device or (spec.device if spec.device != state["spec"]["device"] else None)
     agent = checkpoints.load(Agent, state, options.backend or "auto", spec, device)
     if has_new_total:
@@ -82,6 +82,18 @@ def _summary(scores: Evaluation) -> str:
     return f"Mean return over {len(scores.returns)} evaluation episodes: {spread}"
 
 
+def _print_work(agent: Agent, result: Training) -> None:
+    (steps, updates, seconds), work = result.steady, f"{result.updates:,} updates"
+    if agent.spec.runs_offline:
+        place, rate = "offline", f"{updates / seconds:,.0f} updates/s ({updates:,} updates)"
+    else:
+        place, work = f"on {agent.spec.run.env}", f"{result.steps:,} steps and {work}"
+        rate = f"{steps / seconds:,.0f} steps/s ({steps:,} steps, {updates:,} updates)"
+    print(f"Trained {place} with {agent.backend}: {work} in {result.seconds:.1f} s")
+    if updates:
+        print(f"Steady speed: {rate}")
+
+
 def train(options: Namespace) -> None:
     """train an agent into a run folder, then evaluate it"""
     if options.spec is None and options.resume is None:
@@ -92,7 +104,6 @@ def train(options: Namespace) -> None:
         experiments.sweep(options)
         return
     agent, folder = _new_run(options) if options.resume is None else _resumed_run(options)
-    run = agent.spec.run
     try:
         result = train_to_the_end(agent, folder, options.episodes, progress=True)
     except (KeyboardInterrupt, SystemExit):
@@ -102,12 +113,7 @@ def train(options: Namespace) -> None:
             file=sys.stderr,
         )
         raise
-    work = f"{result.steps:,} steps and {result.updates:,} updates in {result.seconds:.1f} s"
-    print(f"Trained on {run.env} with {agent.backend}: {work}")
-    steps, updates, seconds = result.steady
-    if updates:
-        rate = f"{steps / seconds:,.0f} steps/s ({steps:,} steps, {updates:,} updates)"
-        print(f"Steady speed: {rate}")
+    _print_work(agent, result)
     print(f"Saved in {folder}")
     if result.evaluation is not None:
         print(_summary(result.evaluation))
@@ -120,12 +126,12 @@ def evaluate(options: Namespace) -> None:
     agent = _loaded(options.folder, options.backend, options.device, options.set, options.env)
     agent.spec.run = agent.spec.run.changed(evaluate_by_sampling=options.sample)
     if not options.json:
-        print(f"Evaluating the agent that was saved after {agent.steps:,} steps")
+        print(f"Evaluating the agent that was saved after {agent.run_steps:,} steps")
     scores = graphrl.evaluate(agent, options.env, options.episodes, seed=options.seed)
     figures = {
         "mean_return": scores.mean_return,
         "std_return": scores.std_return,
-        "steps": agent.steps,
+        "steps": agent.run_steps,
     }
     episodes = {"returns": scores.returns, "lengths": scores.lengths}
     print(json.dumps(figures | episodes) if options.json else _summary(scores))

@@ -9,7 +9,7 @@ from graphrl.components.explorations import (
     OrnsteinUhlenbeck,
     random_choices,
 )
-from graphrl.components.imitation import DQfD
+from graphrl.components.imitation import Demonstrations, DQfD
 from graphrl.components.layers.activations import Activation, activate
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import PerKey, Residual, Sequential
@@ -68,6 +68,7 @@ __all__ = [
     "Critics",
     "Crop",
     "DQfD",
+    "Demonstrations",
     "Dense",
     "Distribution",
     "Embedding",

@@ -7,11 +7,12 @@ from graphrl.components.batches import Batch
 from graphrl.components.losses import large_margin
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
+from graphrl.spec import Spec
 from graphrl.spec_files import FilePath
 
 
-class DQfD(Component, type="dqfd"):
-    """Deep Q-learning from demonstrations (Hester et al. 2018): its loss terms and its data."""
+class Demonstrations(Component):
+    """Episodes to learn from, which stay in the memory for good."""
 
     file: FilePath | None = None
     """Demonstrations saved by `graphrl.demonstrations.save`, relative to the spec."""
@@ -19,6 +20,16 @@ class DQfD(Component, type="dqfd"):
     """The id of a Minari dataset on this machine."""
     pretrain_updates: NonNegativeInt = 0
     """Updates on the demonstrations alone, before the first environment step."""
+
+    @classmethod
+    def accepts(cls, candidate: type[Spec]) -> bool:
+        # Only DQN has a use for the fields that DQfD adds.
+        return issubclass(candidate, cls) and issubclass(candidate, DQfD) == issubclass(cls, DQfD)
+
+
+class DQfD(Demonstrations, type="dqfd"):
+    """Deep Q-learning from demonstrations (Hester et al. 2018): its loss terms and its data."""
+
     margin: float = 0.8
     """For steps without their own. A negative margin means "avoid this action"."""
     margin_weight: NonNegativeFloat = 1.0

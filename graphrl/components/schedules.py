@@ -67,7 +67,7 @@ class Schedule(Component, type=None):
     @graph_fn
     def now(self) -> Tensor:
         """The current value inside a graph. Its changes cause no retracing."""
-        return ops.feed(lambda host: self.at(host.steps))
+        return ops.feed(lambda host: self.at(host.run_steps))
 
 
 def set_span(parts: Iterable[Spec], span: Span) -> None:

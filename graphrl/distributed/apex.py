@@ -83,7 +83,7 @@ class ApeX(Sampling):
         while self.owed >= self.per_draw and self.sizes.sum() >= self.least:
             while len(self.drawing) < _DRAWS_AHEAD:
                 number = int(self.rng.choice(self.count, p=self.sizes / self.sizes.sum()))
-                arguments = self._settled(number), self.shape, self.agent.steps
+                arguments = self._settled(number), self.shape, self.agent.run_steps
                 self.drawing.append(self.shards.call(number, "draw", *arguments))
             call = self.drawing.popleft()
             if (result := self.shards.result(call)) is not None:

@@ -81,7 +81,7 @@ class Sampling:
         agent = self.agent
         if self._weights[0] != agent.updates:
             self._weights = agent.updates, self.samplers.share(agent.get_weights())
-        arguments = self._weights[1], agent.steps, agent.updates, steps
+        arguments = self._weights[1], agent.run_steps, agent.updates, steps
         self.running.append(self.samplers.call(number, "sample", *arguments, with_payload=True))
 
     def receive(self, call: Call) -> None:

@@ -15,7 +15,7 @@ from graphrl.errors import DataError, SpecError
 from graphrl.execution.choosing import cheapest_backend
 from graphrl.execution.threads import sharing_variables
 from graphrl.experiments.importing import import_module
-from graphrl.experiments.jobs import Job
+from graphrl.experiments.jobs import Job, env_of
 from graphrl.experiments.settings import essence, stored_spec, with_new_keys
 from graphrl.overrides import read_spec
 from graphrl.runs.folder import is_finished
@@ -83,7 +83,7 @@ class Experiment:
         on_cpu = spec.clone()
         on_cpu.device = "cpu"
         backend = cheapest_backend(spec)
-        agent = Agent.from_spec(on_cpu, spec.run.env_id(), backend=backend, weights=self.weights)
+        agent = Agent.from_spec(on_cpu, env_of(spec), backend=backend, weights=self.weights)
         return Job(
             folder,
             json.loads(json.dumps(agent.to_spec() | {"device": spec.device})),

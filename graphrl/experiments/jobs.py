@@ -8,11 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from graphrl.agents import Agent, checkpoints
+from graphrl.algorithms import Algorithm
 from graphrl.errors import DataError
 from graphrl.execution.threads import Variables
 from graphrl.runs.callbacks import Callback, Evaluate
 from graphrl.runs.loop import Training
-from graphrl.runs.training import train
+from graphrl.runs.training import train, train_offline
+
+
+def env_of(spec: Algorithm) -> str | None:
+    """The id of a spec's environment, which only an offline run can do without."""
+    return spec.run.env if spec.runs_offline else spec.run.env_id()
 
 
 def _has_reached_target(agent: Agent, folder: Path) -> bool:
@@ -20,9 +26,8 @@ def _has_reached_target(agent: Agent, folder: Path) -> bool:
     if (target := agent.spec.run.target_return) is not None:
         with contextlib.suppress(DataError):
             best = checkpoints.read(folder / checkpoints.BEST)
-            return (
-                best["steps"] == agent.steps and best["notes"].get("mean_return", target) >= target
-            )
+            is_latest = checkpoints.run_steps(best) == agent.run_steps
+            return is_latest and best["notes"].get("mean_return", target) >= target
     return False
 
 
@@ -35,12 +40,14 @@ def train_to_the_end(
 ) -> Training:
     """Train up to the spec's total of steps, and evaluate the final policy."""
     run = agent.spec.run
-    episodes = run.evaluation_episodes if episodes is None else episodes
+    if episodes is None:
+        episodes = run.evaluation_episodes if run.env or run.evaluate_every_steps else 0
     evaluation = Evaluate(None, run.evaluate_every_steps, episodes, run.target_return)
-    steps = 0 if _has_reached_target(agent, folder) else max(0, run.steps - agent.steps)
-    return train(
-        agent, steps=steps, out=folder, callbacks=[evaluation, *callbacks], progress=progress
-    )
+    steps = 0 if _has_reached_target(agent, folder) else max(0, run.steps - agent.run_steps)
+    callbacks = [evaluation, *callbacks]
+    if agent.spec.runs_offline:
+        return train_offline(agent, steps, out=folder, callbacks=callbacks, progress=progress)
+    return train(agent, steps=steps, out=folder, callbacks=callbacks, progress=progress)
 
 
 @dataclass(frozen=True, eq=False)

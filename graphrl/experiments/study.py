@@ -46,7 +46,7 @@ class Pruning(Callback):
         self.trial = trial
 
     def on_evaluation(self, session: Session, evaluation: Evaluation) -> None:
-        self.trial.report(evaluation.mean_return, session.agent.steps)
+        self.trial.report(evaluation.mean_return, session.agent.run_steps)
         if self.trial.should_prune():
             session.stop()
 

@@ -139,4 +139,5 @@ def sweep(
     with crew:
         failures |= finish(crew, jobs)
     raise_failures(failures, len(settings) * len(seeds))
-    return [] if episodes == 0 else report([job.folder for job in jobs])
+    is_evaluated = episodes != 0 and any(setting.run.env for setting in settings.values())
+    return report([job.folder for job in jobs]) if is_evaluated else []

@@ -51,7 +51,7 @@ class _Abandoned(BaseException):
 
 
 class Session:
-    """One call of `train`, as callbacks see it."""
+    """One call of `train` or `train_offline`, as callbacks see it."""
 
     def __init__(self, agent: Agent, callbacks: Sequence[Callback]) -> None:
         self.agent, self._callbacks = agent, callbacks
@@ -101,7 +101,7 @@ class Session:
                 self._can_abandon = False
 
     def every(self, steps: int, action: Any) -> None:
-        """Call `action(session)` whenever the agent's steps pass a multiple of `steps`."""
+        """Call `action(session)` whenever the agent's `run_steps` pass a multiple of `steps`."""
         self.timers.append(Timer(steps, action))
 
 
@@ -125,7 +125,7 @@ class Evaluate(Callback):
             session.every(self.every_steps, self._evaluate)
 
     def on_end(self, session: Session) -> None:
-        if self.episodes and self._evaluated_at != session.agent.steps:
+        if self.episodes and self._evaluated_at != session.agent.run_steps:
             self._evaluate(session)
 
     def _evaluate(self, session: Session) -> None:
@@ -135,7 +135,7 @@ class Evaluate(Callback):
                 result = evaluate(session.agent, self.env, self.episodes)
         if result is None:
             return
-        self._evaluated_at, session.evaluation = session.agent.steps, result
+        self._evaluated_at, session.evaluation = session.agent.run_steps, result
         session.log("evaluation_return", result.mean_return)
         session.log("evaluation_return_std", result.std_return)
         session.log("evaluation_length", float(np.mean(result.lengths)))

@@ -114,7 +114,7 @@ class RunFolder(Callback):
             storage.write_text(self.path / _UNFINISHED_FILE, "")
             storage.write_text(self.path / SPEC_FILE, json.dumps(spec, indent=2) + "\n")
             storage.write_text(self.path / VERSIONS_FILE, json.dumps(_versions(), indent=2) + "\n")
-            self._log = MetricsLog(self.path, agent.steps)
+            self._log = MetricsLog(self.path, agent.run_steps, agent.updates)
         except OSError as error:
             raise DataError(f"cannot write a run to {self.path}: {error}") from error
         self._stack.callback(self._log.close)
@@ -139,7 +139,7 @@ class RunFolder(Callback):
         if changes:
             listed = {key: {"from": old, "to": new} for key, (old, new) in changes.items()}
             with (self.path / CHANGES_FILE).open("a", encoding="utf-8") as file:
-                print(json.dumps({"steps": self.agent.steps, "changes": listed}), file=file)
+                print(json.dumps({"steps": self.agent.run_steps, "changes": listed}), file=file)
 
     def _own_best(self) -> float | None:
         """The return of the policy in best/, if that is whole and from this run."""
@@ -167,9 +167,9 @@ class RunFolder(Callback):
         try:
             agent.episodes = None
             self.save()
-            _tell(f"saved step {agent.steps:,} in {self.path}; resuming starts new episodes")
+            _tell(f"saved step {agent.run_steps:,} in {self.path}; resuming starts new episodes")
         except DataError as error:  # The error that ended the run matters more.
-            _tell(f"step {agent.steps:,} could not be saved: {error}")
+            _tell(f"step {agent.run_steps:,} could not be saved: {error}")
         finally:
             agent.episodes = episodes
 

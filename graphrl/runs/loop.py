@@ -1,14 +1,17 @@
-"""The loop of one call of `train`."""
+"""The loop of one call of `train` or `train_offline`."""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from tqdm import tqdm
 
 from graphrl.agents import scheduling
+from graphrl.agents.offline import OfflineUpdates
 from graphrl.agents.worker import Finished
-from graphrl.runs.callbacks import Session
+from graphrl.runs.callbacks import Session, Timer
 from graphrl.runs.collecting import Collector
 from graphrl.runs.evaluation import Evaluation
 from graphrl.runs.folder import RunFolder
@@ -28,7 +31,7 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True)
 class Training:
-    """What one call of `train` did."""
+    """What one call of `train` or `train_offline` did."""
 
     steps: int
     updates: int
@@ -46,8 +49,9 @@ class Training:
 class Loop:
     """Steps and updates. Between stretches of them, it attends to timers, logs and checkpoints."""
 
-    def __init__(self, session: Session, folder: RunFolder | None, bar: Any) -> None:
-        self.session, self.agent, self.folder, self.bar = session, session.agent, folder, bar
+    def __init__(self, session: Session, folder: RunFolder | None, progress: bool) -> None:
+        self.session, self.agent, self.folder = session, session.agent, folder
+        self.shows_progress, self.logged_at = progress, self.agent.run_steps
         self.start = self.last_logged = self._since(Progress(0, 0, 0))
         self.warm, self.rounds = self.start, 0
         self.returns: list[float] = []
@@ -69,42 +73,96 @@ class Loop:
         for hook in self.episode_hooks:
             hook(self.session, episode)
 
-    def run(self, collector: Collector, steps: int) -> Training:
-        """Train for so many steps."""
-        with scheduling.training_for(self.agent, steps, self.folder is not None):
+    def run(self, collector: Collector | None, steps: int) -> Training:
+        """Train for so many steps. Without a collector, each of them is an update."""
+        session, agent, self.collector = self.session, self.agent, collector
+        with scheduling.training_for(agent, steps, self.folder is not None):
             if self.folder is not None:
                 self.folder.begin()
-            return self._run(collector, steps)
+            self._leave_episodes()
+            session.notify("on_start")
+            if session.hooks("on_log"):
+                session.every(agent.spec.run.log_every_steps, self._log)
+            if collector is None:
+                self._learn_offline(steps)
+            else:
+                self._pretrain()
+                self._collect(collector, steps)
+            return self._finish()
 
-    def _run(self, collector: Collector, steps: int) -> Training:
-        session, agent, end = self.session, self.agent, self.agent.steps + steps
-        self.collector, agent.episodes = collector, None  # They are out of date from the next step.
-        session.notify("on_start")
-        if session.hooks("on_log"):
-            session.every(agent.spec.run.log_every_steps, self._log)
-        while not session.stopped and (count := agent.learner.clock.due_before_steps()):
-            agent.update(count)
-        agent.learner.clock.forget_due()  # Steps observed by hand are the user's to learn from.
-        while (before := agent.steps) < end and not session.stopped:
-            multiples = [(before // every + 1) * every for every, _ in session.timers]
-            self._stretch(collector.aim_at(min([end, *multiples])))
-            for multiple, timer in zip(multiples, session.timers, strict=False):
-                if agent.steps >= multiple:
-                    timer.action(session)
-            if self.folder is not None and self.folder.save_is_due():
-                self._keep()
-                agent.episodes = None
-            if not self.bar.disable:
-                if self.returns:
-                    recent = np.mean(self.returns[-_RECENT_EPISODES:])
-                    self.bar.set_postfix_str(f"return {recent:.1f}", refresh=False)
-                self.bar.update(min(agent.steps, end) - self.start.steps - self.bar.n)
-        self.bar.close()
+    def _learn_offline(self, steps: int) -> None:
+        updates = OfflineUpdates(self.agent.learner, steps, is_pretraining=False)
+
+        def advance(until: int) -> None:
+            updates.advance(until)
+            if self.rounds < _COLD_ROUNDS:
+                self._count_round()
+
+        self._phase("update", updates.position, updates.end, advance, self.session.timers)
+
+    def _pretrain(self) -> None:
+        """This comes before step 0, so of all the timers only the log's runs."""
+        if count := self.agent.learner.clock.due_before_steps():
+            updates = OfflineUpdates(self.agent.learner, count, is_pretraining=True)
+            timers = [timer for timer in self.session.timers if timer.action == self._log]
+            self._phase("update", updates.position, updates.end, updates.advance, timers)
+            if timers and self.agent.updates > self.last_logged.updates:
+                self._log(self.session)
+
+    def _collect(self, collector: Collector, steps: int) -> None:
+        session, host, clock = self.session, self.agent.executor.host, self.agent.learner.clock
+        step, update_if_due = collector.step, collector.update_if_due
+
+        def advance(until: int) -> None:
+            until = collector.aim_at(until - host.offline_updates)
+            while host.steps < until and not session.stopped:
+                step()
+                if update_if_due() and self.rounds < _COLD_ROUNDS:
+                    self._count_round()
+
+        clock.forget_due()  # Steps observed by hand are the user's to learn from.
+        self._phase("step", lambda: host.run_steps, host.run_steps + steps, advance, session.timers)
+
+    def _count_round(self) -> None:
+        self.warm, self.rounds = self._since(Progress(0, 0, 0)), self.rounds + 1
+
+    def _phase(
+        self,
+        unit: str,
+        position: Callable[[], int],
+        end: int,
+        advance: Callable[[int], None],
+        timers: Sequence[Timer],
+    ) -> None:
+        """Call `advance` with the position to pause at, until the end."""
+        session, start, is_hidden = self.session, position(), not self.shows_progress
+        with tqdm(total=end - start, unit=unit, disable=is_hidden, dynamic_ncols=True) as bar:
+            while (before := position()) < end and not session.stopped:
+                multiples = [(before // every + 1) * every for every, _ in timers]
+                advance(min([end, *multiples]))
+                for multiple, timer in zip(multiples, timers, strict=False):
+                    if position() >= multiple:
+                        timer.action(session)
+                if self.folder is not None and self.folder.save_is_due():
+                    self._keep()
+                    self._leave_episodes()
+                if not is_hidden:
+                    bar.set_postfix_str(self._status(), refresh=False)
+                    bar.update(min(position(), end) - start - bar.n)
+
+    def _status(self) -> str:
+        if self.returns:
+            return f"return {np.mean(self.returns[-_RECENT_EPISODES:]):.1f}"
+        evaluation = self.session.evaluation
+        return "" if evaluation is None else f"evaluation {evaluation.mean_return:.1f}"
+
+    def _finish(self) -> Training:
+        session, agent = self.session, self.agent
         steady = self._since(self.warm)
         self._keep()
         total = self._since(self.start)
         session.notify("on_end")
-        if session.logged or agent.steps > self.last_logged.steps:
+        if session.logged or agent.run_steps > self.logged_at:
             self._log(session)
         if self.returns:
             self.numbers.mention_missing()
@@ -112,25 +170,24 @@ class Loop:
             *total, self.returns, dict(agent.learner.metrics), steady, session.evaluation
         )
 
-    def _stretch(self, until: int) -> None:
-        session, host = self.session, self.agent.executor.host
-        step, update_if_due = self.collector.step, self.collector.update_if_due
-        while host.steps < until and not session.stopped:
-            step()
-            if update_if_due() and self.rounds < _COLD_ROUNDS:
-                self.warm, self.rounds = self._since(Progress(0, 0, 0)), self.rounds + 1
+    def _leave_episodes(self) -> None:
+        """The episodes that the agent holds are out of date from the next environment step."""
+        if self.collector is not None:
+            self.agent.episodes = None
 
     def _keep(self) -> None:
         """Bring the agent up to date, and save it if there is a run folder."""
-        self.collector.keep()
+        if self.collector is not None:
+            self.collector.keep()
         if self.folder is not None:
             self.folder.save()
 
     def _log(self, session: Session) -> None:
         agent, passed = self.agent, self._since(self.last_logged)
-        row: dict[str, float] = {"steps": agent.steps}
-        if passed.steps:
-            row |= {"updates": agent.updates, "steps_per_second": passed.steps / passed.seconds}
+        row: dict[str, float] = {"steps": agent.run_steps}
+        if (steps := agent.run_steps - self.logged_at) or passed.updates:
+            row["updates"] = agent.updates
+            row |= {"steps_per_second": steps / passed.seconds} if steps else {}
             row |= agent.learner.metrics if passed.updates else {}
             row |= scheduling.current_values(agent)
         if count := len(self.lengths):
@@ -139,4 +196,5 @@ class Loop:
             row |= self.numbers.take_means()
         row, session.logged = row | session.logged, {}
         self.last_logged, self.lengths = self._since(Progress(0, 0, 0)), []
+        self.logged_at = agent.run_steps
         session.notify("on_log", row)

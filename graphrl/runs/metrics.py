@@ -33,16 +33,17 @@ def logged_steps(folder: Path) -> int:
 
 
 class MetricsLog:
-    """Appends rows. On opening, it drops those after `steps`, which a resumed run writes again."""
+    """Appends rows. On opening, it drops the later ones, which a resumed run writes again."""
 
-    def __init__(self, folder: Path, steps: int) -> None:
+    def __init__(self, folder: Path, steps: int, updates: int) -> None:
         # Records are written directly, as TensorBoard's own writer would load a framework.
         from tensorboard.compat.proto import event_pb2
         from tensorboard.summary.writer.record_writer import RecordWriter
 
         path = folder / METRICS_FILE
         rows = read_metrics(folder) if path.exists() else []
-        write_text(path, "".join(json.dumps(row) + "\n" for row in rows if row["steps"] <= steps))
+        rows = [row for row in rows if row["steps"] <= steps and row.get("updates", 0) <= updates]
+        write_text(path, "".join(json.dumps(row) + "\n" for row in rows))
         (folder / "tensorboard").mkdir(exist_ok=True)
         events = folder / "tensorboard" / f"events.out.tfevents.{time.time_ns()}"
         self._file = path.open("ab", buffering=0)

@@ -88,7 +88,9 @@ POLICIES = {
     "ornstein_uhlenbeck": SAC
     | {"exploration": {"type": "ornstein_uhlenbeck"}, "act_on": "backend"},
 }
-OTHERS = {"dqfd", "target_sync"}
+# These are compared in test_offline.py.
+OFFLINE = {"bc"}
+OTHERS = {"demonstrations", "dqfd", "target_sync"}
 # Each runs on one backend only; see test_foreign.py.
 FOREIGN = {"keras_layer", "torch_module"}
 
@@ -107,6 +109,7 @@ def test_every_component_is_covered():
         *DISTRIBUTIONS,
         *ADVANTAGES,
         *POLICIES,
+        *OFFLINE,
         *OTHERS,
         *FOREIGN,
     }

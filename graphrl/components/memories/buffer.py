@@ -55,6 +55,14 @@ class ReplayBuffer(Component, type=None):
             links["margin"] = ops.zeros((count,))
         return links
 
+    def links_in_order(self, time: Tensor) -> Links:
+        """Those of consecutive steps that go in at once, from each one's time in its episode."""
+        links = self.first_links(count := time.shape[0])
+        if "previous" in links:
+            earlier = self.memory.inserted.value + ops.arange(count) - 1
+            links["previous"] = ops.where(time > 0, earlier, links["previous"])
+        return links | {"place": time % self.window.length} if self.window else links
+
     def insert(self, step: Transition, links: Links) -> Links:
         """Store a step of each environment, and return the links for their next ones."""
         extras: Links = {name: links[name] for name in ("place", "margin") if name in links}

@@ -59,11 +59,13 @@ def machine_bytes() -> int:
     return int(psutil.virtual_memory().total)
 
 
-def check_room(key: str, memory: Memory, stack: int | None, times: int = 1) -> int:
-    """The bytes of a memory so many `times`. If they do not fit here, the error names the key."""
-    if (needed := times * bytes_on_host(memory, stack)) > (present := machine_bytes()):
+def check_room(key: str, memory: Memory, stack: int | None, capacity: int | None = None) -> int:
+    """The bytes of a memory, at any other `capacity`. If they do not fit, the error names `key`."""
+    capacity = capacity or memory.capacity
+    needed = bytes_on_host(memory, stack) * capacity // memory.capacity
+    if needed > (present := machine_bytes()):
         raise BuildError(
-            f"{key}: {times * memory.capacity:,} steps need {needed / 1e9:,.1f} GB, "
+            f"{key}: {capacity:,} steps need {needed / 1e9:,.1f} GB, "
             f"but this machine has {present / 1e9:,.1f} GB"
         )
     return needed
