@@ -48,6 +48,8 @@ def _loss_of(algorithm: Algorithm, given: Sequence[Tree], seed: int) -> Builder:
         outcome = batch.outcome._replace(observation=stored, mask=mask)
         first = batch.first_outcome and outcome
         batch = batch._replace(outcome=outcome, first_outcome=first, weight=spaces.Box(0, 1, ()))
+        if batch.demonstrated is not None:
+            batch = batch._replace(demonstrated=spaces.Box(0, 1, ()))
     builder.graph.entry_points.clear()
 
     def loss(batch: Tree) -> tuple[ops.Tensor, Tree]:

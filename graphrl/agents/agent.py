@@ -282,7 +282,7 @@ class Agent:
         return self._evaluate("joint_q_values", observation, actions, state=state).reshape(sizes)
 
     def state_value(self, observation: Any) -> float:
-        """What an on-policy agent's value function makes of an observation."""
+        """What the value function of IQL or of an on-policy agent makes of an observation."""
         return float(self._evaluate("state_value", observation)[0])
 
     def action_value(self, observation: Any, action: Any) -> float:

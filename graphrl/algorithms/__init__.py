@@ -6,6 +6,7 @@ from graphrl.algorithms.bc import BC
 from graphrl.algorithms.dqn import DQN
 from graphrl.algorithms.execution import Execution
 from graphrl.algorithms.had3qn import HAD3QN
+from graphrl.algorithms.iql import IQL
 from graphrl.algorithms.off_policy import OffPolicy
 from graphrl.algorithms.on_policy import OnPolicy
 from graphrl.algorithms.ppo import PPO
@@ -16,6 +17,7 @@ from graphrl.algorithms.rollout import RolloutAlgorithm
 from graphrl.algorithms.run import Run
 from graphrl.algorithms.sac import SAC
 from graphrl.algorithms.td3 import TD3
+from graphrl.algorithms.td3_bc import TD3BC
 from graphrl.algorithms.team import QMIX, VDN
 
 __all__ = [
@@ -24,12 +26,14 @@ __all__ = [
     "DQN",
     "HAD3QN",
     "IMPALA",
+    "IQL",
     "PPO",
     "PQN",
     "QMIX",
     "QTRAN",
     "SAC",
     "TD3",
+    "TD3BC",
     "VDN",
     "Algorithm",
     "Execution",

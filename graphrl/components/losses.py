@@ -26,6 +26,11 @@ def huber(error: Tensor, kappa: float) -> Tensor:
     return slope * (error - 0.5 * slope)
 
 
+def expectile(error: Tensor, tau: float) -> Tensor:
+    """error**2, weighted by tau where the error is positive and else by 1 - tau."""
+    return ops.abs(tau - ops.cast(error < 0, "float32")) * error * error
+
+
 def large_margin(q_values: Tensor, action: Tensor, margin: Tensor, mask: Tensor | None) -> Tensor:
     """The supervised loss [B, K] of Hester et al. 2018, for values [B, K, A] and margins [B].
 

@@ -9,8 +9,19 @@ import pytest
 import graphrl
 from graphrl import DataError, SpecError, demonstrations
 from graphrl.demonstrations import Episode
-from graphrl.spaces import Dict, Discrete, MultiDiscrete, Tuple
-from tests.helpers import Chain, Counter, Noise, floats, make_agent, memory_size, on_host, stored
+from graphrl.spaces import Box, Dict, Discrete, MultiDiscrete, Tuple
+from tests.helpers import (
+    Chain,
+    Counter,
+    Noise,
+    assert_same_weights,
+    floats,
+    make_agent,
+    memory_size,
+    on_host,
+    records,
+    stored,
+)
 
 GOOD = Episode([[10], [11], [12]], [0, 1], [1, 2], terminated=True)
 
@@ -136,3 +147,96 @@ def test_a_minari_dataset(tmp_path, monkeypatch):
     np.testing.assert_array_equal(held.outcome.discount == 0, ends)
     with pytest.raises(DataError, match="cannot be loaded"):
         demonstrations.from_minari("cartpole/left-v0")
+
+
+@pytest.mark.parametrize("is_lossy", [True, False])
+def test_minari_gives_the_spaces_and_jpeg_is_mentioned(is_lossy, tmp_path, monkeypatch, capsys):
+    minari = pytest.importorskip("minari")
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    images = np.random.default_rng(0).integers(256, size=(3, 32, 32), dtype=np.uint8)
+    steps = {"actions": [0, 1], "rewards": [0.0, 1.0], "terminations": [False, True]}
+    buffer = minari.data_collector.EpisodeBuffer(
+        observations=images, truncations=[False] * 2, **steps
+    )
+    spaces = {"observation_space": Box(0, 255, (32, 32), np.uint8), "action_space": Discrete(2)}
+    with warnings.catch_warnings(action="ignore"):
+        minari.create_dataset_from_buffers("noise-v0", [buffer], jpeg_encoding=is_lossy, **spaces)
+    agent = make_agent(type="bc", network=[], demonstrations={"minari": "noise-v0"})
+    assert capsys.readouterr().err.count("lossy JPEG") == is_lossy
+    assert (stored(agent).observation != images[:2]).any() == is_lossy
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"n_step": 3, "preprocessors": [{"type": "frame_stack"}, {"type": "standardize"}]},
+        {"sequence_steps": 3, "network": [{"type": "standardize"}]},
+        {"reward_preprocessors": [{"type": "clip", "high": 0.5}]},
+    ],
+)
+def test_episodes_are_stored_as_the_agents_own_steps_would_be(fields, monkeypatch):
+    monkeypatch.setattr("graphrl.agents.imitating._MOST_STEPS_AT_ONCE", 4)
+    env = Noise(Dict(a=floats(40), b=Discrete(3)), Discrete(3), masks=True)
+    shown, own = (make_agent(env, demonstrations={"margin": 0}, **fields) for _ in range(2))
+    episodes = demonstrations.record(shown, env, 8)
+    assert max(len(episode.rewards) for episode in episodes) > 4
+    shown.add_demonstrations(episodes[:3])
+    shown.add_demonstrations(episodes[3:])
+    for episode in episodes:
+        seen = graphrl.tree.unstack(episode.observations)
+        infos = [{"action_mask": mask} for mask in episode.action_masks]
+        for t, step in enumerate(zip(episode.actions, episode.rewards, seen[1:], strict=True)):
+            is_last = t == len(seen) - 2
+            own.act(seen[t], info=infos[t])
+            own.observe(seen[t], *step, is_last and episode.terminated, is_last, info=infos[t + 1])
+    np.testing.assert_equal(records(shown), records(own))
+    np.testing.assert_equal(*(stored(x)._replace(demonstrated=None) for x in (shown, own)))
+    assert_same_weights(shown, own, 1e-5)
+
+
+def test_rewards_are_scaled_by_the_statistics_of_all():
+    agent = make_agent(Counter(4), type="iql", reward_preprocessors=[{"type": "standardize"}])
+    agent.add_demonstrations([dataclasses.replace(GOOD, rewards=[x, x]) for x in (1, 5)])
+    assert stored(agent).outcome.reward == pytest.approx([-1, -1, 1, 1])
+
+
+def test_an_offline_agents_memory_grows_for_its_data(tmp_path):
+    agent = make_agent(Counter(4), type="iql", network=[4], n_step=2, memory={"capacity": 3})
+    for count in (1, 3, 1):
+        agent.add_demonstrations([GOOD] * count)
+    agent.save(tmp_path)
+    graphrl.train(agent := graphrl.Agent.load(tmp_path), Counter(4), 3)
+    assert stored(agent).observation[:, 0].tolist() == [10, 11] * 5 + [0, 1, 2]
+    assert stored(agent).outcome.observation[:10, 0].tolist() == [12] * 10
+
+
+def test_only_dqn_takes_actions_to_avoid():
+    with pytest.raises(DataError, match="only dqn"):
+        make_agent(Counter(4), type="bc").add_demonstrations(
+            [dataclasses.replace(GOOD, margins=-1)]
+        )
+
+
+def test_a_file_without_spaces_needs_them_from_elsewhere(tmp_path):
+    demonstrations.save([GOOD], path := str(tmp_path / "shown.npz"))
+    with pytest.raises(SpecError, match="does not state its spaces"):
+        make_agent(type="bc", demonstrations={"file": path})
+    demonstrations.save([GOOD], path, (floats(1), Discrete(7)))
+    assert make_agent(type="bc", demonstrations={"file": path}).codec.action_space == Discrete(7)
+
+
+def test_flat_arrays_are_cut_into_episodes():
+    def cut(**more):
+        flags = [0, 1, 0, 0, 0, 0], [0, 0, 0, 1, 0, 0]
+        episodes = demonstrations.from_arrays([0, 1, 5, 6, 8, 9], [1] * 6, range(6), *flags, **more)
+        return [(x.observations.tolist(), x.rewards.tolist(), x.terminated) for x in episodes]
+
+    assert cut() == [([0, 1, 1], [0, 1], True), ([5, 6], [2], False), ([8, 9], [4], False)]
+    assert cut(next_observations=[1, 2, 6, 7, 3, 4]) == [
+        ([0, 1, 2], [0, 1], True),
+        ([5, 6, 7], [2, 3], False),
+        ([8, 3], [4], False),
+        ([9, 4], [5], False),
+    ]
+    with pytest.raises(DataError, match="6 rewards need 6 rows of next_observations"):
+        cut(next_observations=[1, 2])

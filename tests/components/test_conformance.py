@@ -89,7 +89,7 @@ POLICIES = {
     | {"exploration": {"type": "ornstein_uhlenbeck"}, "act_on": "backend"},
 }
 # These are compared in test_offline.py.
-OFFLINE = {"bc"}
+OFFLINE = {"bc", "iql", "td3_bc"}
 OTHERS = {"demonstrations", "dqfd", "target_sync"}
 # Each runs on one backend only; see test_foreign.py.
 FOREIGN = {"keras_layer", "torch_module"}
