@@ -22,6 +22,11 @@ from graphrl.tree import Tree
 _MOST_TICKS, _MOST_STEPS = 4096, 2**16
 
 
+def most_ticks(count: int) -> int:
+    """How many one call can take, with so many environments."""
+    return max(1, min(_MOST_TICKS, _MOST_STEPS // count))
+
+
 class Progress(NamedTuple):
     """What the loop carries from tick to tick. A tick is one step of all environments."""
 
@@ -36,6 +41,8 @@ class Progress(NamedTuple):
     """[B], for the latest step. A step that is not valid is not stored."""
     metrics: Tensor
     """Of the latest update."""
+    history: Tensor
+    """[most ticks, metrics]: those of the last update after a tick, where one followed."""
 
 
 def _all_valid(progress: Progress) -> Tensor:
@@ -63,7 +70,7 @@ class CompiledLoop:
         self, algorithm: Algorithm, clock: Clock, simulation: Simulation, count: int
     ) -> None:
         self.algorithm, self.clock, self.simulation = algorithm, clock, simulation
-        self.count, self.most_ticks = count, max(1, min(_MOST_TICKS, _MOST_STEPS // count))
+        self.count, self.most_ticks = count, most_ticks(count)
         self.amounts = clock.fixed_amounts()
         entries = clock.executor.graph.entry_points
         self.collecting_writes = [
@@ -82,10 +89,8 @@ class CompiledLoop:
         is_valid = ops.constant(np.ones(self.count, bool))
         names = *self.algorithm.metric_names, *self.algorithm.rollout_metric_names
         metrics = ops.zeros((len(names),))
-        first = Progress(
-            state, episodes, returns, ops.zeros((1,), "int64"), scores, is_valid, metrics
-        )
-
+        ticks, history = ops.zeros((1,), "int64"), ops.zeros((self.most_ticks, len(names)))
+        first = Progress(state, episodes, returns, ticks, scores, is_valid, metrics, history)
         return ops.active.get().repeat(
             Loop(self._begin, self.most_ticks, _is_sound), self._round, first
         )
@@ -93,13 +98,18 @@ class CompiledLoop:
     def _round(self, progress: Progress) -> Progress:
         """The ticks up to the next updates, and those."""
         repeat = ops.active.get().repeat
-        ticks = Loop(self._ticks_until_due, self.most_ticks, _all_valid, self.collecting_writes)
+        ticks = Loop(
+            self._ticks_until_due, self.most_ticks, _all_valid, self.collecting_writes, self.count
+        )
         progress = repeat(ticks, self._tick, progress)
         most_rounds = self.most_ticks * self.count // self.clock.every + 1
         for position, amount in enumerate(self.amounts):
             updates = Loop(self._times(position), most_rounds, _is_sound)
             progress = repeat(updates, self._update(amount), progress)
-        return progress
+        tick = ops.maximum(progress.ticks - 1, 0)
+        return progress._replace(
+            history=ops.scatter(progress.history, tick, progress.metrics[None])
+        )
 
     def _tick(self, progress: Progress) -> Progress:
         algorithm, episodes = self.algorithm, progress.episodes
@@ -120,13 +130,14 @@ class CompiledLoop:
         episodes, ticks = ops.active.get().unless_spoilt(
             is_sound, follow, (episodes, progress.ticks)
         )
-        ops.feed(self._advance)
         returns = progress.returns + ops.cast(result.reward, "float64")
         scores = ops.scatter(
             progress.scores, progress.ticks, ops.where(result.done, returns, math.nan)[None]
         )
         returns = ops.where(result.done, 0.0, returns)
-        return Progress(state, episodes, returns, ticks, scores, is_valid, progress.metrics)
+        return Progress(
+            state, episodes, returns, ticks, scores, is_valid, progress.metrics, progress.history
+        )
 
     def _as_kept(self, observed: Observed, episodes: Episodes) -> Observed:
         mask = None if episodes.mask is None else self.algorithm.legal(observed.mask, self.count)
@@ -150,10 +161,6 @@ class CompiledLoop:
 
     def _ticks_until_due(self, host: Host) -> int:
         return -((host.steps - min(self._end, self.clock.due_at)) // self.count)
-
-    def _advance(self, host: Host) -> int:
-        host.steps += self.count
-        return 0
 
     def _times(self, position: int) -> Callable[[Host], int]:
         updates = self.algorithm.updates_in(self.amounts[position])

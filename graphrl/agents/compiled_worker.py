@@ -1,24 +1,29 @@
 """The worker for an environment component on a backend that compiles loops."""
 
 import contextlib
+import heapq
 import math
+import operator
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from graphrl.agents.actor import Actor
 from graphrl.agents.agent import Agent
-from graphrl.agents.compiled_loop import CompiledLoop, Progress
-from graphrl.agents.worker import Finished, Worker
+from graphrl.agents.compiled_loop import CompiledLoop, Progress, most_ticks
+from graphrl.agents.worker import Finished, Moment, Worker
 from graphrl.envs.simulated import PURPOSE, Simulated
 from graphrl.graph import EntryPoint
 from graphrl.host import SAMPLERS
 
 _CALL_SECONDS = 0.1
 """A call cannot be interrupted, so it should not last longer. No result depends on this."""
+
+_Event = tuple[int, Callable[..., None], Finished | Moment]
+"""After which tick of a call something happened, who is to hear of it, and what it was."""
 
 
 @contextlib.contextmanager
@@ -46,6 +51,11 @@ class CompiledWorker:
         self._has_updated = False
         self._rounds = 1
         """How many rounds of updates fit in a call."""
+        self._reporting: tuple[int, Callable[[Moment], None]] | None = None
+
+    def report_every(self, steps: int, action: Callable[[Moment], None]) -> None:
+        """After each call, tell of the multiples of `steps` that it passed before its last tick."""
+        self._reporting = steps, action
 
     def _loop(self) -> CompiledLoop:
         """The loop for these environments, which the agent keeps from call to call of `train`."""
@@ -71,9 +81,9 @@ class CompiledWorker:
     def aim_at(self, steps: int) -> int:
         """The step that the next call is to reach: that one, or as far as one call should go."""
         clock = self.agent.learner.clock
-        self._until = min(
-            steps, max(clock.due_at, self.agent.steps + 1) + (self._rounds - 1) * clock.every
-        )
+        now = self.agent.steps
+        last_round = max(clock.due_at, now + 1) + (self._rounds - 1) * clock.every
+        self._until = min(steps, last_round, now + most_ticks(self.envs.count) * self.envs.count)
         return self._until
 
     def step(self) -> None:
@@ -81,7 +91,7 @@ class CompiledWorker:
         agent, envs, clock = self.agent, self.envs, self.agent.learner.clock
         executor, host, loop = agent.executor, agent.executor.host, self._loop()
         agent.learner.update_if_due()  # Steps that were observed by hand may fill a rollout.
-        loop.ticks = min(loop.most_ticks, math.ceil((self._until - host.steps) / envs.count))
+        loop.ticks = math.ceil((self._until - host.steps) / envs.count)
         host.generators.update(
             {(PURPOSE, x): envs.host.generators[PURPOSE, x] for x in (*SAMPLERS, "permutation")}
         )
@@ -89,7 +99,10 @@ class CompiledWorker:
         inputs = envs.state, self.actor.episodes, self.worker.returns
         with _uninterrupted():
             before, steps, started = executor.snapshot(), host.steps, time.perf_counter()
-            due_at = clock.due_at
+            due_at, start = (
+                clock.due_at,
+                Moment(host.run_steps, host.updates, started, agent.learner.metrics),
+            )
             progress: Progress = function(*inputs)
             ticks, seconds = progress.ticks.item(), time.perf_counter() - started
             envs.state, self.actor.episodes = progress.state, progress.episodes
@@ -103,8 +116,11 @@ class CompiledWorker:
                 rounds = (clock.due_at - due_at) // clock.every
                 self._rounds = max(1, min(8 * self._rounds, int(rounds * _CALL_SECONDS / seconds)))
                 agent.learner.accept(progress.metrics, loop.updates, before)
-        for episode in finished:
-            self.worker.on_episode_end(episode)
+        passed = self._moments(
+            start, due_at + host.offline_updates, progress.history[:ticks], seconds
+        )
+        for _, report, event in heapq.merge(finished, passed, key=operator.itemgetter(0)):
+            report(event)
         if not progress.is_valid.all():
             self.worker.is_mid_step = True
             raise self.worker.explained(envs.blame(progress.is_valid))
@@ -113,15 +129,36 @@ class CompiledWorker:
         """The updates came with the steps, so this only says whether there were any."""
         return self._has_updated
 
-    def _finish(self, progress: Progress, ticks: int) -> list[Finished]:
+    def _moments(
+        self, start: Moment, due_at: int, history: np.ndarray, seconds: float
+    ) -> Iterator[_Event]:
+        """Those of a call that are to be reported. Its time is shared evenly among its ticks."""
+        if self._reporting is None:
+            return
+        (every, action), count, learner = self._reporting, self.envs.count, self.agent.learner
+        clock, tick = learner.clock, 0
+        while True:
+            multiple = ((start.steps + tick * count) // every + 1) * every
+            if (tick := math.ceil((multiple - start.steps) / count)) >= len(history):
+                return
+            steps, updates, metrics = start.steps + tick * count, start.updates, start.metrics
+            if (rounds := 1 + (steps - due_at) // clock.every) > 0:
+                updates += rounds * self.agent.algorithm.updates_in(clock.per_round)
+                last_due = due_at + (rounds - 1) * clock.every
+                metrics = learner.named(history[math.ceil((last_due - start.steps) / count) - 1])
+            then = start.time + seconds * tick / len(history)
+            yield tick, action, Moment(steps, updates, then, metrics)
+
+    def _finish(self, progress: Progress, ticks: int) -> list[_Event]:
         """Bring the worker's running episodes up to date, and list those that ended."""
         worker, scores = self.worker, progress.scores[:ticks]
         ends, rows = np.nonzero(~np.isnan(scores))
-        starts, finished = worker.start_ticks.tolist(), []
-        columns = (ends + worker.ticks + 1).tolist(), rows.tolist(), scores[ends, rows].tolist()
-        for end, row, score in zip(*columns, strict=True):
-            finished.append(Finished(row, score, end - starts[row], {}))
-            starts[row] = end
+        starts, finished = worker.start_ticks.tolist(), list[_Event]()
+        columns = (ends + 1).tolist(), rows.tolist(), scores[ends, rows].tolist()
+        for tick, row, score in zip(*columns, strict=True):
+            episode = Finished(row, score, worker.ticks + tick - starts[row], {})
+            finished.append((tick, worker.on_episode_end, episode))
+            starts[row] = worker.ticks + tick
         worker.returns[:], worker.start_ticks[:] = progress.returns, starts
         worker.ticks += ticks
         return finished

@@ -103,13 +103,16 @@ class Learner:
         self.accept(metrics if count == 1 else metrics[-1], count, before, batches)
         return metrics, errors
 
+    def named(self, metrics: np.ndarray) -> dict[str, float]:
+        """An update's vector of metrics, by name."""
+        return dict(zip(self._names, metrics.tolist(), strict=False))
+
     def accept(
         self, metrics: np.ndarray, count: int, before: Snapshot, batches: AnyBatch | None = None
     ) -> None:
         """Count so many updates, or undo them if the last one's metrics are not finite."""
-        numbers = metrics.tolist()
-        last = dict(zip(self._names, numbers, strict=False))
-        if not math.isfinite(sum(numbers)):
+        last = self.named(metrics)
+        if not math.isfinite(sum(last.values())):
             self.executor.restore(before, self.executor.graph.entry_points["learn"].writes)
             self._explain(
                 [name for name, x in last.items() if not math.isfinite(x)], count, batches

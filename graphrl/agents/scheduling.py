@@ -82,9 +82,9 @@ def _way_out(path: tuple[str, ...], schedule: Schedule) -> str:
     return f"--set {'.'.join(path)}{'.steps=100%' if can_span else '=VALUE'}"
 
 
-def current_values(agent: "Agent") -> dict[str, float]:
+def values_at(agent: "Agent", steps: int) -> dict[str, float]:
     """The learning rate and any epsilon, for the logs."""
-    values = {"learning_rate": agent.algorithm.optimizer.learning_rate.at(agent.run_steps)}
+    values = {"learning_rate": agent.algorithm.optimizer.learning_rate.at(steps)}
     if isinstance(exploration := agent.algorithm.explorer, EpsilonGreedy):
-        values["epsilon"] = exploration.epsilon.at(agent.run_steps)
+        values["epsilon"] = exploration.epsilon.at(steps)
     return values

@@ -32,6 +32,17 @@ class Finished(NamedTuple):
     """What the environment gave with the last step."""
 
 
+class Moment(NamedTuple):
+    """How far training had come at some time."""
+
+    steps: int
+    """As in `Agent.run_steps`."""
+    updates: int
+    time: float
+    metrics: dict[str, float]
+    """Of the last update."""
+
+
 class Worker:
     """Runs episodes in a group of environments, starting new ones as they end.
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from graphrl import seeding
 from graphrl.agents import Agent
-from graphrl.agents.worker import PAUSE_EVERY_STEPS, Finished
+from graphrl.agents.worker import PAUSE_EVERY_STEPS, Finished, Moment
 from graphrl.algorithms import Execution, OffPolicy, RolloutAlgorithm
 from graphrl.distributed.sampler import Job, Sampler
 from graphrl.distributed.shard import Store
@@ -105,6 +105,10 @@ class Sampling:
     def aim_at(self, steps: int) -> int:
         """The step at which to pause next."""
         return min(steps, self.agent.steps + PAUSE_EVERY_STEPS)
+
+    def reports_every(self, steps: int, action: Callable[[Moment], None]) -> bool:
+        """No step is so long that something inside it needs telling."""
+        return False
 
     def step(self) -> None:
         """Take in the next fragment, and send its sampler off again."""

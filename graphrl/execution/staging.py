@@ -37,7 +37,9 @@ class _Feed(NamedTuple):
 class Feeds:
     """What the host computes for each run of a traced function, or of a loop's body."""
 
-    def __init__(self) -> None:
+    def __init__(self, steps: int = 0) -> None:
+        self.steps = steps
+        """How far each run moves the host's count of steps."""
         self.feeds: list[_Feed] = []
         self.draws: collections.Counter[Stream] = collections.Counter()
 
@@ -52,8 +54,12 @@ class Feeds:
             end += 1
             if body is not None:
                 runs[body] = runs.get(body, 0) + value
-                for _ in range(value if body.feeds else 0):
+                if not body.feeds:
+                    host.steps += value * body.steps
+                    continue
+                for _ in range(value):
                     end = body.compute(host, fed, end, runs)
+                    host.steps += body.steps
         return end
 
 
@@ -94,10 +100,12 @@ class Trace(Frame):
         return tape[start : start + size]
 
     @contextlib.contextmanager
-    def loop_body(self, times: Callable[[Host], int], most_runs: int) -> Iterator[None]:
+    def loop_body(
+        self, times: Callable[[Host], int], most_runs: int, steps: int = 0
+    ) -> Iterator[None]:
         """What is fed inside, the host computes `times` times. The count is on the tape before."""
         outer = self.feeds, self.most_runs
-        self.feeds.feeds.append(_Feed(times, 1, body := Feeds()))
+        self.feeds.feeds.append(_Feed(times, 1, body := Feeds(steps)))
         self.feeds, self.most_runs = body, most_runs
         yield
         self.feeds, self.most_runs = outer

@@ -37,6 +37,8 @@ class Loop(NamedTuple):
     """Of the carry: the loop ends early where this is false."""
     writes: Sequence[Variable] | None = None
     """What the body assigns, if that is less than the entry point does."""
+    steps: int = 0
+    """How far each run of the body moves the host's count of steps."""
 
 
 class Frame:
@@ -112,6 +114,7 @@ class Frame:
         for _ in range(loop.times(self.host)):
             if loop.proceeds(carry):
                 carry = body(carry)
+            self.host.steps += loop.steps
         return carry
 
     def unless_spoilt(self, is_sound: Tensor, body: Callable[[Tree], Tree], carry: Tree) -> Tree:

@@ -1,7 +1,7 @@
 """Callbacks: code that runs at fixed points of training."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,8 +42,16 @@ class Callback:
 
 
 class Timer(NamedTuple):
+    """An action for each multiple of some steps."""
+
     every_steps: int
-    action: Any
+    action: Callable[["Session"], object]
+    pauses: bool = True
+    """Whether training pauses there. Else the action waits for the next pause."""
+
+    def next_after(self, steps: int) -> int:
+        """The next multiple."""
+        return (steps // self.every_steps + 1) * self.every_steps
 
 
 class _Abandoned(BaseException):
@@ -100,7 +108,7 @@ class Session:
             finally:
                 self._can_abandon = False
 
-    def every(self, steps: int, action: Any) -> None:
+    def every(self, steps: int, action: Callable[["Session"], object]) -> None:
         """Call `action(session)` whenever the agent's `run_steps` pass a multiple of `steps`."""
         self.timers.append(Timer(steps, action))
 

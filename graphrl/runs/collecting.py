@@ -9,7 +9,7 @@ from graphrl import seeding
 from graphrl.agents import Agent
 from graphrl.agents.actor import Actor
 from graphrl.agents.compiled_worker import CompiledWorker
-from graphrl.agents.worker import PAUSE_EVERY_STEPS, Finished, Worker
+from graphrl.agents.worker import PAUSE_EVERY_STEPS, Finished, Moment, Worker
 from graphrl.algorithms import RolloutAlgorithm
 from graphrl.distributed.apex import ApeX
 from graphrl.distributed.sampling import LaggingRollouts, SynchronousRollouts
@@ -22,6 +22,9 @@ class Collector(Protocol):
 
     def aim_at(self, steps: int) -> int:
         """The step at which to pause next: that one, or sooner if steps take long."""
+
+    def reports_every(self, steps: int, action: Callable[[Moment], None]) -> bool:
+        """Whether it will tell afterwards of the multiples of `steps` inside a long `step`."""
 
     @property
     def step(self) -> Callable[[], None]:
@@ -69,6 +72,11 @@ class _Local:
         if self.compiled is None:
             return min(steps, self.agent.steps + PAUSE_EVERY_STEPS)
         return self.compiled.aim_at(steps)
+
+    def reports_every(self, steps: int, action: Callable[[Moment], None]) -> bool:
+        if self.compiled is not None:
+            self.compiled.report_every(steps, action)
+        return self.compiled is not None
 
     def keep(self) -> None:
         if self.worker.is_mid_step:

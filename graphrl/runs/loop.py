@@ -15,7 +15,7 @@ from graphrl.runs.callbacks import Session, Timer
 from graphrl.runs.collecting import Collector
 from graphrl.runs.evaluation import Evaluation
 from graphrl.runs.folder import RunFolder
-from graphrl.runs.info_numbers import InfoNumbers
+from graphrl.runs.rows import Rows
 
 _RECENT_EPISODES = 20
 _COLD_ROUNDS = 2  # With several environments, the first round is smaller than the others.
@@ -51,14 +51,13 @@ class Loop:
 
     def __init__(self, session: Session, folder: RunFolder | None, progress: bool) -> None:
         self.session, self.agent, self.folder = session, session.agent, folder
-        self.shows_progress, self.logged_at = progress, self.agent.run_steps
-        self.start = self.last_logged = self._since(Progress(0, 0, 0))
+        self.shows_progress, self.rows = progress, Rows(session)
+        self.start = self._since(Progress(0, 0, 0))
         self.warm, self.rounds = self.start, 0
         self.returns: list[float] = []
-        self.lengths: list[int] = []
-        """Of the episodes since the last row of metrics."""
-        self.numbers = InfoNumbers(self.agent.spec.run.log_info)
         self.episode_hooks = session.hooks("on_episode_end")
+        is_logged = bool(session.hooks("on_log"))
+        self.log_timers = [Timer(self.rows.every, self.rows.write)] if is_logged else []
 
     def _since(self, mark: Progress) -> Progress:
         agent, seconds = self.agent, time.perf_counter() - mark.seconds
@@ -67,9 +66,7 @@ class Loop:
     def ended(self, episode: Finished) -> None:
         """Take note of an episode."""
         self.returns.append(episode.total_reward)
-        self.lengths.append(episode.length)
-        if episode.info:
-            self.numbers.add(episode.info)
+        self.rows.add(episode)
         for hook in self.episode_hooks:
             hook(self.session, episode)
 
@@ -81,8 +78,6 @@ class Loop:
                 self.folder.begin()
             self._leave_episodes()
             session.notify("on_start")
-            if session.hooks("on_log"):
-                session.every(agent.spec.run.log_every_steps, self._log)
             if collector is None:
                 self._learn_offline(steps)
             else:
@@ -98,16 +93,19 @@ class Loop:
             if self.rounds < _COLD_ROUNDS:
                 self._count_round()
 
-        self._phase("update", updates.position, updates.end, advance, self.session.timers)
+        self._phase(
+            "update", updates.position, updates.end, advance, self.session.timers, self.log_timers
+        )
 
     def _pretrain(self) -> None:
         """This comes before step 0, so of all the timers only the log's runs."""
         if count := self.agent.learner.clock.due_before_steps():
             updates = OfflineUpdates(self.agent.learner, count, is_pretraining=True)
-            timers = [timer for timer in self.session.timers if timer.action == self._log]
-            self._phase("update", updates.position, updates.end, updates.advance, timers)
-            if timers and self.agent.updates > self.last_logged.updates:
-                self._log(self.session)
+            self._phase(
+                "update", updates.position, updates.end, updates.advance, [], self.log_timers
+            )
+            if self.agent.updates > self.rows.last.updates:
+                self.rows.write(self.session)
 
     def _collect(self, collector: Collector, steps: int) -> None:
         session, host, clock = self.session, self.agent.executor.host, self.agent.learner.clock
@@ -121,7 +119,13 @@ class Loop:
                     self._count_round()
 
         clock.forget_due()  # Steps observed by hand are the user's to learn from.
-        self._phase("step", lambda: host.run_steps, host.run_steps + steps, advance, session.timers)
+        logs, rows = self.log_timers, self.rows
+        # A user's hook may look at the agent or stop the run, but a file can be written afterwards.
+        only_to_file = self.folder is not None and len(session.hooks("on_log")) == 1
+        if only_to_file and collector.reports_every(rows.every, rows.write_at):
+            logs = [Timer(rows.every, rows.write_if_missing, pauses=False)]
+        end = host.run_steps + steps
+        self._phase("step", lambda: host.run_steps, end, advance, session.timers, logs)
 
     def _count_round(self) -> None:
         self.warm, self.rounds = self._since(Progress(0, 0, 0)), self.rounds + 1
@@ -132,15 +136,15 @@ class Loop:
         position: Callable[[], int],
         end: int,
         advance: Callable[[int], None],
-        timers: Sequence[Timer],
+        *groups: Sequence[Timer],
     ) -> None:
-        """Call `advance` with the position to pause at, until the end."""
+        """Call `advance` with the position to pause at, until the end. Timers fire in order."""
         session, start, is_hidden = self.session, position(), not self.shows_progress
         with tqdm(total=end - start, unit=unit, disable=is_hidden, dynamic_ncols=True) as bar:
             while (before := position()) < end and not session.stopped:
-                multiples = [(before // every + 1) * every for every, _ in timers]
-                advance(min([end, *multiples]))
-                for multiple, timer in zip(multiples, timers, strict=False):
+                due = [(x, x.next_after(before)) for timers in groups for x in timers]
+                advance(min([end, *(multiple for timer, multiple in due if timer.pauses)]))
+                for timer, multiple in due:
                     if position() >= multiple:
                         timer.action(session)
                 if self.folder is not None and self.folder.save_is_due():
@@ -162,10 +166,10 @@ class Loop:
         self._keep()
         total = self._since(self.start)
         session.notify("on_end")
-        if session.logged or agent.run_steps > self.logged_at:
-            self._log(session)
+        if session.logged or agent.run_steps > self.rows.last.steps:
+            self.rows.write(session)
         if self.returns:
-            self.numbers.mention_missing()
+            self.rows.numbers.mention_missing()
         return Training(
             *total, self.returns, dict(agent.learner.metrics), steady, session.evaluation
         )
@@ -181,20 +185,3 @@ class Loop:
             self.collector.keep()
         if self.folder is not None:
             self.folder.save()
-
-    def _log(self, session: Session) -> None:
-        agent, passed = self.agent, self._since(self.last_logged)
-        row: dict[str, float] = {"steps": agent.run_steps}
-        if (steps := agent.run_steps - self.logged_at) or passed.updates:
-            row["updates"] = agent.updates
-            row |= {"steps_per_second": steps / passed.seconds} if steps else {}
-            row |= agent.learner.metrics if passed.updates else {}
-            row |= scheduling.current_values(agent)
-        if count := len(self.lengths):
-            row["episode_return"] = sum(self.returns[-count:]) / count
-            row["episode_length"] = sum(self.lengths) / count
-            row |= self.numbers.take_means()
-        row, session.logged = row | session.logged, {}
-        self.last_logged, self.lengths = self._since(Progress(0, 0, 0)), []
-        self.logged_at = agent.run_steps
-        session.notify("on_log", row)

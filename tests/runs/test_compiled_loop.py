@@ -11,6 +11,7 @@ import pytest
 import graphrl
 from graphrl import Agent, DataError, DivergenceError, Environment, graph_fn, ops
 from graphrl.components.environments.control import CartPole
+from graphrl.runs.metrics import read_metrics
 from graphrl.spaces import Box, Dict, Discrete, MultiBinary
 from tests.helpers import assert_same_weights, dense, make_agent, memory_size, records, stored
 
@@ -193,6 +194,35 @@ def test_logs_come_at_their_steps():
     graphrl.train(counting(), steps=360, callbacks=[Log()])
     assert [(row["steps"], row["updates"]) for row in rows] == [(120, 27), (240, 57), (360, 87)]
     assert all(2 < row["episode_return"] < 3 and row["loss"] >= 0 for row in rows)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        COUNTING
+        | {
+            "update_every_steps": 10,
+            "optimizer": {
+                "learning_rate": {"type": "linear", "start": 0.01, "end": 0, "steps": 900}
+            },
+        },
+        {"type": "ppo", "network": [], "rollout_steps": 40, "batch_size": 20, "epochs": 1},
+    ],
+)
+def test_rows_written_after_a_call_are_those_of_a_run_that_pauses(fields, tmp_path):
+    class Pausing(graphrl.Callback):
+        def on_log(self, session, metrics):
+            assert metrics["steps"] == session.agent.steps
+
+    logs, run = [], {"num_envs": 3, "log_every_steps": 7}
+    for name, callbacks in {"late": [], "paused": [Pausing()]}.items():
+        agent = make_agent(Counting(), "tensorflow", **fields | {"run": run})
+        callbacks.append(graphrl.Evaluate(None, 350, 1))
+        graphrl.train(agent, steps=800, out=tmp_path / name, callbacks=callbacks)
+        logs.append(read_metrics(tmp_path / name))
+        assert all(row.pop("steps_per_second", 1) > 0 for row in logs[-1])
+    assert len(logs[0]) > 800 // 7
+    assert logs[0] == logs[1]
 
 
 def test_a_changed_field_takes_effect(backend):

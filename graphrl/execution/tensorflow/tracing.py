@@ -105,7 +105,7 @@ class TensorFlowTrace(Trace):
             packed = [v for v in self.owner.entry.reads if v.pack and v.pack not in self.writes]
             for variable, value in zip(packed, barrier([v.value for v in packed]), strict=True):
                 self.values[variable] = value
-        with self.loop_body(loop.times, loop.most):
+        with self.loop_body(loop.times, loop.most, loop.steps):
             _, positions, carry = self.while_loop(goes_on, run, first)
         self.writes = outer
         self._move_to(positions)
