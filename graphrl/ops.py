@@ -414,6 +414,15 @@ def mean_over_replicas(x: Tensor) -> Tensor:
     return active.get().replica.mean(x)
 
 
+def switch(index: Tensor, branches: Sequence[Callable[[], Tree]]) -> Tree:
+    """`cond` for any number of functions: the result of the one at `index`."""
+    if len(branches) == 1:
+        return branches[0]()
+    half = len(branches) // 2
+    lower, upper = branches[:half], branches[half:]
+    return cond(index < half, lambda: switch(index, lower), lambda: switch(index - half, upper))
+
+
 def minimum(x: Tensor, y: Tensor) -> Tensor:
     """The lesser of each pair. `y` may be a Python number; at a tie, `x` gets the gradient."""
     return where(x <= y, x, y)

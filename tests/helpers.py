@@ -31,7 +31,7 @@ def linear(start, end, steps):
 def make_agent(env=None, backend="numpy", seed=0, **fields):
     """An agent, by default DQN, for an environment or a pair of spaces."""
     spec = {"type": "dqn", "memory": {"capacity": 5000}} | fields
-    if spec["type"] in ("ppo", "a2c", "impala", "pqn"):
+    if spec["type"] in ("ppo", "a2c", "impala", "pqn", "ippo", "mappo", "happo"):
         del spec["memory"]
     if isinstance(env, tuple):
         return graphrl.Agent.from_spec(
@@ -189,6 +189,9 @@ class Crowd:
 
     def action_space(self, agent):
         return {"first": Discrete(2), "second": Discrete(4, start=1), "third": Discrete(3)}[agent]
+
+    def close(self):
+        pass
 
     def state(self):
         if not self.has_state:

@@ -23,7 +23,8 @@ def test_a_shipped_spec_trains(name):
     agent = graphrl.Agent.from_spec(spec, backend="numpy")
     before = agent.get_weights()
     updates = graphrl.train(agent, steps=32, num_envs=1).updates
-    assert updates == (8 if "epochs" in spec else 1) + 2 * bool(spec.get("demonstrations"))
+    turns = len(agent.codec.agents) if spec["type"] == "happo" else 1
+    assert updates == (8 * turns if "epochs" in spec else 1) + 2 * bool(spec.get("demonstrations"))
     assert any(
         (x != before[path]).any() for path, x in agent.get_weights().items() if "kernel" in path
     )

@@ -77,7 +77,8 @@ class Actor:
 
     def follow(self, actions: np.ndarray, step: Step) -> None:
         """Take in what the actions led to."""
-        rows, following, reward, terminated = step[:4]
+        rows, following, _, terminated = step[:4]
+        reward = self.placement.algorithm.reward_in(step)
         if following.mask is not None:
             following, terminated = self._settle_dead_ends(step)
         if len(reward):

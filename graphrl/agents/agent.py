@@ -43,6 +43,7 @@ class Agent:
         device: Device | None = None,
         env_stacks_frames: bool = True,
     ) -> None:
+        codec = codec if spec.uses_global_state else codec.without_state()
         self.spec, self.codec, self.seed = spec, codec, spec.run.seed
         self.algorithm = algorithm = spec.clone()
         check_selection(algorithm.preprocessors, codec)
@@ -276,14 +277,21 @@ class Agent:
         sizes = self.codec.branches.sizes.tolist()
         if not self.algorithm.for_teams or math.prod(sizes) > MAX_JOINT_ACTIONS:
             raise DataError(f"this needs a team with at most {MAX_JOINT_ACTIONS:,} joint actions")
-        if state is None and self.codec.state_space is not None:
-            raise DataError("this team's values depend on the global state; pass state=")
+        self._check_state(state)
         actions = np.array(list(np.ndindex(*sizes)))
         return self._evaluate("joint_q_values", observation, actions, state=state).reshape(sizes)
 
-    def state_value(self, observation: Any) -> float:
-        """What the value function of IQL or of an on-policy agent makes of an observation."""
-        return float(self._evaluate("state_value", observation)[0])
+    def state_value(self, observation: Any, state: Any = None) -> Any:
+        """What the value function of IQL or of an on-policy agent makes of an observation.
+
+        That is a float, or for a team a dict by agent.
+        """
+        self._check_state(state)
+        return self.codec.by_agent(self._evaluate("state_value", observation, state=state)[0])
+
+    def _check_state(self, state: object) -> None:
+        if state is None and self.codec.state_space is not None:
+            raise DataError("this team's values depend on the global state; pass state=")
 
     def action_value(self, observation: Any, action: Any) -> float:
         """What SAC's critics make of an action: the lower of their values."""

@@ -119,7 +119,7 @@ class CompiledLoop:
 
         def follow(_: Tree) -> tuple[Episodes, Tensor]:
             moved = algorithm.observe(
-                episodes, decision, result.reward, result.terminated, following
+                episodes, decision, algorithm.reward_in(result), result.terminated, following
             )
             started = algorithm.start(first, False)
             return tree.map_leaves(

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from graphrl import tree
 from graphrl.agents.actor import Actor, checked
 from graphrl.agents.clock import Clock
 from graphrl.agents.placement import Placement
@@ -106,10 +107,15 @@ class OwnLoop:
             given = codec.indices_for(codec.action_for(self._chosen, observed), observed)
             # A policy learns from what it drew, not from what the bounds left of that.
             actions = np.where(given == actions, self._chosen, actions)
+        has_acted = True in self._acted
         if states is not None:
-            actor.observed = codec.with_state(actor.observed, [states[0]])
+            known, actor.observed = actor.observed, codec.with_state(actor.observed, [states[0]])
+            if self.placement.algorithm.critic_follows_episodes:
+                # At an episode's start, the critic was run before the state was known.
+                pair = known.observation, actor.observed.observation
+                has_acted &= all(tree.leaves(tree.map_leaves(np.array_equal, *pair)))
             step = step._replace(following=codec.with_state(step.following, [states[1]]))
-        if self._must_act and True not in self._acted:
+        if self._must_act and not has_acted:
             actor.act()  # Statistics and states move on the way through the network.
         self.clock.make_room(1)
         actor.follow(actions, step)

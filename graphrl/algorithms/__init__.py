@@ -6,7 +6,10 @@ from graphrl.algorithms.bc import BC
 from graphrl.algorithms.dqn import DQN
 from graphrl.algorithms.execution import Execution
 from graphrl.algorithms.had3qn import HAD3QN
+from graphrl.algorithms.happo import HAPPO
+from graphrl.algorithms.ippo import IPPO
 from graphrl.algorithms.iql import IQL
+from graphrl.algorithms.mappo import MAPPO
 from graphrl.algorithms.off_policy import OffPolicy
 from graphrl.algorithms.on_policy import OnPolicy
 from graphrl.algorithms.ppo import PPO
@@ -25,8 +28,11 @@ __all__ = [
     "BC",
     "DQN",
     "HAD3QN",
+    "HAPPO",
     "IMPALA",
+    "IPPO",
     "IQL",
+    "MAPPO",
     "PPO",
     "PQN",
     "QMIX",

@@ -17,6 +17,7 @@ from graphrl.components import (
 )
 from graphrl.components.actions import unrestricted
 from graphrl.components.batches import Batch, RolloutBatch
+from graphrl.components.environments.simulation import Result
 from graphrl.components.explorations import WarmUp
 from graphrl.components.fields import Fraction
 from graphrl.components.layers.containers import keeps_episode_state, split_at_memory
@@ -30,7 +31,7 @@ from graphrl.graph import Borrowed, Builder, Component, Mode, Pack, graph_fn, in
 from graphrl.graph.episodes import States, with_episode_state
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
-from graphrl.spaces.codec import Observed
+from graphrl.spaces.codec import Observed, Step
 from graphrl.tree import Tree
 
 AnyBatch = Batch | RolloutBatch
@@ -64,6 +65,8 @@ class Algorithm(Component, type=None):
     """
 
     for_teams: ClassVar[bool] = False
+    uses_global_state: ClassVar[bool] = True
+    """Whether a team's observations are to hold the environment's global state, if it has one."""
     is_offline: ClassVar[bool] = False
     """Whether it is made for a fixed data set, so that the command line trains it offline."""
     rollout_metric_names: ClassVar[tuple[str, ...]] = ()
@@ -198,6 +201,8 @@ class Algorithm(Component, type=None):
         self.before_memory, self.after_memory = Sequential(layers=early), Sequential(layers=late)
         self.reward_steps = Sequential(layers=self.reward_preprocessors)
         self.branches = branches
+        self.reward_shape: tuple[int, ...] = ()
+        """Of one environment's reward. With an axis, each agent of a team learns from its own."""
         self.state_shapes: dict[Mode, dict[str, tuple[tuple[int, ...], str]]] = {}
         """The shape and dtype of each of the network's states, for one environment."""
         self.critic_follows_episodes = False
@@ -242,6 +247,10 @@ class Algorithm(Component, type=None):
         return unrestricted(self.branches, count)
 
     # The step.
+
+    def reward_in(self, step: Step | Result) -> Tensor:
+        """The reward of a step that `observe` is to be given."""
+        return step.agent_rewards if self.reward_shape else step.reward
 
     @graph_fn
     def start(self, first: Observed, is_seen: bool = True) -> Episodes:
@@ -308,7 +317,7 @@ class Algorithm(Component, type=None):
             with in_mode("evaluate"):  # Acting adds them to the statistics.
                 now, then = self.after_memory(before), self.after_memory(observation)
             reward = self.modify_reward(reward, now, action, then)
-            ops.check_shape(reward, terminated.shape)
+            ops.check_shape(reward, (*terminated.shape, *self.reward_shape))
         step = Transition(before, action, reward, terminated, observation, episodes.mask, mask)
         return self.store(step, episodes)
 

@@ -22,6 +22,7 @@ def build(algorithm: Algorithm, codec: Codec, seed: int) -> Builder:
     """Create the algorithm's parts, variables and entry points. The builder holds the graph."""
     algorithm.compose_preprocessors(codec.branches)
     builder, real = Builder(algorithm, seed), codec.branches.real
+    reward = unbounded(algorithm.reward_shape)
 
     def add(name: str, function: Callable[..., Tree], *inputs: Tree, mode: Mode) -> Tree:
         builder.add(name, EntryPoint(function, inputs, mode))
@@ -34,7 +35,7 @@ def build(algorithm: Algorithm, codec: Codec, seed: int) -> Builder:
         "stored", from_start(algorithm.before_memory), codec.input_space, mode="evaluate"
     )
     inputs = add("network_input", algorithm.after_memory, stored, mode="evaluate")
-    add("reward", algorithm.reward_steps, unbounded(()), mode="collect")
+    add("reward", algorithm.reward_steps, reward, mode="collect")
     if trainable := [v.path for v in builder.graph.variables.values() if v.trainable]:
         raise BuildError(f'{trainable[0]} would never be trained; move its layer to "network"')
     algorithm.compose(builder.space_of(inputs), codec.branches)
@@ -53,7 +54,7 @@ def build(algorithm: Algorithm, codec: Codec, seed: int) -> Builder:
         if algorithm.state_shapes["evaluate"] and not algorithm.is_recurrent():
             raise BuildError("a layer has an EpisodeState, but its keeps_episode_state is not True")
         episodes = episodes._replace(network_state=decision.network_state)
-        outcome = unbounded(()), unbounded((), bool), observed
+        outcome = reward, unbounded((), bool), observed
         add(f"{mode}/observe", algorithm.observe, episodes, decision, *outcome, mode=mode)
         if mode == "evaluate":
             add(

@@ -16,6 +16,7 @@ from graphrl.components.memories.rollouts import Minibatches
 from graphrl.components.memories.transitions import Transition
 from graphrl.components.optimizers import Optimizer, Parts
 from graphrl.components.policies.advantages import Trajectories
+from graphrl.components.policies.distributions import Distribution
 from graphrl.components.policies.networks import ActorCritic, Policy
 from graphrl.components.schedules import NonNegativeSchedule
 from graphrl.components.values.base import Metrics
@@ -63,34 +64,48 @@ class OnPolicy(RolloutAlgorithm, type=None):
         error = value - before.value_target
         return error * error
 
-    @graph_fn
-    def loss(self, batch: RolloutBatch) -> LossResult:
-        before, distribution = batch.assessment, self.online.policy.distribution
-        parameters, value = self.online(batch.observation, batch.mask)
+    def actor_loss(
+        self, distribution: Distribution, parameters: Tree, batch: RolloutBatch
+    ) -> tuple[Tensor, Metrics]:
+        """The mean of `policy_loss` less the entropy bonus, and its named values."""
         log_prob = distribution.log_prob(parameters, batch.action)
-        policy_losses, metrics = self.policy_loss(log_prob, batch, before)
-        policy_loss, value_loss = (
-            batch.mean(policy_losses),
-            batch.mean(self.value_loss(value, before)),
-        )
-        loss = policy_loss + self.value_weight * value_loss
+        if batch.share is not None:  # The ratio of what does not count could else overflow.
+            log_prob = ops.where(batch.share > 0, log_prob, batch.assessment.log_prob)
+        policy_losses, metrics = self.policy_loss(log_prob, batch, batch.assessment)
+        loss = policy_loss = batch.mean(policy_losses)
         if self.entropy_bonus.is_zero():
             entropy = batch.mean(distribution.entropy(map_leaves(ops.stop_gradient, parameters)))
         else:
             entropy = batch.mean(distribution.entropy(parameters))
             loss = loss - self.entropy_bonus.now() * entropy
-        terms = {"loss": loss, "policy_loss": policy_loss, "value_loss": value_loss}
-        return loss, (
-            terms | metrics | {"entropy": entropy, "log_probs": log_prob, "values": value},
-            None,
-        )
+        metrics = {"policy_loss": policy_loss} | metrics
+        return loss, metrics | {"entropy": entropy, "log_probs": log_prob}
 
-    def assemble(self, space: AnySpace, branches: Branches) -> Component:
+    @graph_fn
+    def loss(self, batch: RolloutBatch) -> LossResult:
+        parameters, value = self.online(batch.observation, batch.mask)
+        actor_loss, metrics = self.actor_loss(self.online.policy.distribution, parameters, batch)
+        value_loss = batch.mean(self.value_loss(value, batch.assessment))
+        loss = actor_loss + self.value_weight * value_loss
+        terms = {"loss": loss, "policy_loss": metrics["policy_loss"], "value_loss": value_loss}
+        return loss, (terms | metrics | {"values": value}, None)
+
+    def layers_for(self, space: AnySpace) -> list[Layer]:
+        """`network`, or else the default for observations from that space."""
+        return default_network(space, _HIDDEN) if self.network is None else self.network
+
+    def value_layers_for(self, space: AnySpace) -> list[Layer]:
+        """The same for the value function's own layers."""
+        return self.layers_for(space) if self.value_network is None else self.value_network
+
+    def compose(self, space: AnySpace, branches: Branches) -> None:
         if self.shared_value and self.value_network is not None:
             raise SpecError("has no effect with shared_value", ("value_network",))
-        layers = default_network(space, _HIDDEN) if self.network is None else self.network
-        own = Features(layers=layers if self.value_network is None else self.value_network)
-        policy = Policy.of(layers, branches, self.distribution)
+        super().compose(space, branches)
+
+    def assemble(self, space: AnySpace, branches: Branches) -> Component:
+        own = Features(layers=self.value_layers_for(space))
+        policy = Policy.of(self.layers_for(space), branches, self.distribution)
         return ActorCritic(policy=policy, value_network=None if self.shared_value else own)
 
     def trained_parts(self) -> dict[Optimizer, Parts]:
@@ -151,11 +166,15 @@ class OnPolicy(RolloutAlgorithm, type=None):
         return batch._replace(assessment=batch.assessment._replace(advantage=advantage))
 
 
-def explained_variance(values: Tensor, targets: Tensor) -> Tensor:
-    """1 - Var(targets - values) / Var(targets), or 0 if the targets are all the same."""
+def explained_variance(values: Tensor, targets: Tensor, counts: Tensor | None = None) -> Tensor:
+    """1 - Var(targets - values) / Var(targets), or 0 if the targets are all the same.
+
+    `counts` has 1 for each entry that counts, and 0 for the others.
+    """
+    counts = ops.zeros(targets.shape) + 1 if counts is None else counts
     # The shift makes equal targets exactly zero, which their mean might not.
-    pair = targets - values, targets - targets[0]
-    left, whole = (ops.norm(x - ops.sum(x) / x.shape[0]) for x in pair)
+    pair = targets - values, targets - ops.take(targets, ops.argmax(counts[None]))
+    left, whole = (ops.norm(counts * (x - ops.sum(counts * x) / ops.sum(counts))) for x in pair)
     ratio = (left + _NO_SPREAD) / (whole + _NO_SPREAD)
     return ops.where(whole > _NO_SPREAD, 1 - ratio * ratio, 0.0)
 

@@ -77,6 +77,8 @@ class RolloutAlgorithm(Algorithm, type=None):
         super().compose(space, branches)
         self.rollouts = Rollouts(capacity=2 * self.rollout_steps)
         self.return_statistics = Standardize()
+        self.appraisal_shape: tuple[int, ...] = ()
+        """Of what is made of one step. A team has an entry for each agent."""
 
     @property
     def steps_memory(self) -> Memory:
@@ -84,7 +86,9 @@ class RolloutAlgorithm(Algorithm, type=None):
 
     def first_links(self, count: int) -> Links:
         links = {"previous": ops.constant(np.full(count, NO_RECORD))}
-        return links | {"running_return": ops.zeros((count,))} if self.normalize_rewards else links
+        if self.normalize_rewards:
+            links["running_return"] = ops.zeros((count, *self.reward_shape))
+        return links
 
     def store(self, step: Transition, episodes: Episodes) -> Links:
         count, links = step.reward.shape[0], {}
@@ -95,7 +99,8 @@ class RolloutAlgorithm(Algorithm, type=None):
             for path in self.state_shapes["evaluate"]
         }
         if self.corrects_for_lag():  # A sampler fills in what its own policy gave.
-            extras["log_prob"] = ops.constant(np.full(count, np.nan, np.float32))
+            unknown = np.full((count, *self.appraisal_shape), np.nan, np.float32)
+            extras["log_prob"] = ops.constant(unknown)
         step = step._replace(extras=extras or None)
         return links | {"previous": self.rollouts.insert(step, episodes.links["previous"])}
 
@@ -126,7 +131,7 @@ class RolloutAlgorithm(Algorithm, type=None):
             with in_mode("collect"):
                 self.return_statistics(rows_of(columns.extras["running_return"], slots))
             reward = self.return_statistics.scaled("", reward)
-        lag = ops.zeros((count,))
+        lag = ops.zeros(log_prob.shape)
         if self.corrects_for_lag():
             behaviour = rows_of(columns.extras["log_prob"], slots)
             lag = ops.where(behaviour < math.inf, log_prob - behaviour, lag)
@@ -141,22 +146,32 @@ class RolloutAlgorithm(Algorithm, type=None):
         shapes = {path: shape[1:] for path, (shape, _) in self.state_shapes["evaluate"].items()}
         return self.rollouts.batch(chosen, assessment, shapes)
 
-    def _assessed(self, steps: int, replicas: int) -> tuple[Assessment, Minibatches]:
+    def appraisals(self, steps: int) -> list[Appraisal]:
+        """What today's weights make of the next so many steps, a part at a time."""
         most = steps_per_call(self.rollouts)
         spans = ((start, min(start + most, steps)) for start in range(0, steps, most))
-        assessment = self.estimate([self.assess(self.rollouts.steps(*span)) for span in spans])
-        epochs, batch_size, _ = self.passes()
-        return assessment, self.rollouts.minibatches(
-            steps, epochs, batch_size, self._window(), replicas
-        )
+        return [self.assess(self.rollouts.steps(*span)) for span in spans]
 
     def _window(self) -> int | None:
         return self.sequence_steps if self.state_shapes["evaluate"] else None
 
     def update(self, amount: int, replicas: int = 1) -> Tensor:
-        """Learn from the next `amount` steps. Large observations are read a part at a time."""
-        assessment, minibatches = self._assessed(amount, replicas)
-        (epochs, _, target_kl), (count, *shape) = self.passes(), minibatches.positions.shape
+        """Learn from the next `amount` steps."""
+        assessment = self.estimate(self.appraisals(amount))
+        metrics = self.go_through(assessment, replicas)
+        if self.rollout_metric_names:
+            metrics = ops.concat([metrics, self.rollout_metrics(assessment)])
+        self.rollouts.release(amount)
+        return metrics
+
+    def go_through(self, assessment: Assessment, replicas: int) -> Tensor:
+        """Make all the passes over a rollout, and return the last batch's metrics.
+
+        Large observations are read a part at a time.
+        """
+        (epochs, batch_size, target_kl), steps = self.passes(), assessment.value.shape[0]
+        minibatches = self.rollouts.minibatches(steps, epochs, batch_size, self._window(), replicas)
+        count, *shape = minibatches.positions.shape
         per_call = max(1, steps_per_call(self.rollouts) // math.prod(shape))
         # Without a KL stop, there is nothing to decide between the epochs.
         for stage in np.split(np.arange(count), 1 if target_kl is None else epochs):
@@ -168,10 +183,7 @@ class RolloutAlgorithm(Algorithm, type=None):
                 results.append(ops.reshape(metrics, (len(part), -1)))
             if target_kl is not None and self._mean_kl(ops.concat(results, 0)) > target_kl:
                 break
-        self.rollouts.release(amount)
-        if not self.rollout_metric_names:
-            return results[-1][-1]
-        return ops.concat([results[-1][-1], self.rollout_metrics(assessment)])
+        return results[-1][-1]
 
     def _mean_kl(self, metrics: Tensor) -> Tensor:
         if "approx_kl" not in self.metric_names:

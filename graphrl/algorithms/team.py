@@ -1,4 +1,4 @@
-"""What the algorithms for teams share, and the two that mix their agents' values."""
+"""What the teams that learn action values share, and the two that mix their agents' values."""
 
 from typing import Any, ClassVar, Literal
 
@@ -15,11 +15,14 @@ from graphrl.components.teams.networks import (
     AgentValues,
     SeparateNetworks,
     SharedNetwork,
+    own_space,
 )
 from graphrl.components.values.base import Metrics
+from graphrl.errors import BuildError
 from graphrl.graph import Component, graph_fn, without_gradients
 from graphrl.ops import Tensor
-from graphrl.spaces import AnySpace, Branches, MultiDiscrete, space_tree, unbounded
+from graphrl.spaces import AnySpace, Branches, Discrete, MultiDiscrete
+from graphrl.spaces.team_codec import places_of_agents
 from graphrl.tree import Tree
 
 
@@ -46,11 +49,16 @@ class TeamQLearning(QLearning, type=None):
         """The team's value [B] of joint actions [B, n], by the online or the target networks."""
         raise NotImplementedError
 
+    def compose(self, space: AnySpace, branches: Branches) -> None:
+        for place in places_of_agents(branches):
+            if not isinstance(own := place.branches.space, Discrete):
+                problem = f"{self.type_name} needs a Discrete action space for each agent"
+                raise BuildError(f"{problem}, but one has {own}; use ippo, mappo or happo")
+        super().compose(space, branches)
+
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         self.sizes = branches.sizes.tolist()
-        stacked = space_tree(space)["agents"]
-        own = unbounded(stacked.shape[1:], stacked.dtype)
-        layers = default_network(own) if self.network is None else self.network
+        layers = default_network(own_space(space)) if self.network is None else self.network
         kind = SharedNetwork if self.share_parameters else SeparateNetworks
         return TeamNetworks(
             agents=kind.of(layers, self.output_layers(self.sizes)), joint=self.joint_part()

@@ -15,6 +15,7 @@ from graphrl.algorithms import (
     Run,
 )
 from graphrl.algorithms.team import TeamQLearning
+from graphrl.algorithms.team_ppo import TeamPPO
 from graphrl.components import (
     Advantages,
     Continuous,
@@ -120,6 +121,7 @@ def reference() -> str:
         TeamQLearning,
         RolloutAlgorithm,
         OnPolicy,
+        TeamPPO,
     ]
     blocks: list[type[Spec]] = [Run, Execution]
     groups = {"fields that agents share": shared, "blocks": blocks, **kinds()}

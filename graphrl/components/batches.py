@@ -149,7 +149,10 @@ class RolloutBatch(NamedTuple):
     action: Tensor
     assessment: Assessment
     share: Tensor | None = None
-    """If the batch is padded [B]: zero for the padding, with a mean of 1."""
+    """If the batch is padded [B]: zero for the padding, with a mean of 1.
+
+    A team's loss gets one for each agent [B, n], which is also zero where that is absent.
+    """
     mask: Tensor | None = None
     """The legal actions [B, K, A]."""
 
@@ -170,4 +173,4 @@ class RolloutBatch(NamedTuple):
 def _scaled(values: Tensor, factors: Tensor | None) -> Tensor:
     if factors is None:
         return values
-    return values * (factors if values.ndim == 1 else factors[:, None])
+    return values * (factors if values.ndim == factors.ndim else factors[:, None])

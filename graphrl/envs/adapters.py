@@ -122,7 +122,7 @@ class EnvList(Environments):
             latest = replace_rows(step.following.observation, restarted, first.observation)
             self._latest = Observed(latest, None)
         last_infos = {row: ending.info for row, ending in endings.items()}
-        return Step(*step[:5], restarted, first, scores, last_infos)
+        return Step(*step[:5], restarted, first, scores, last_infos, step.agent_rewards)
 
     def get_state(self) -> dict[str, Any]:
         return {

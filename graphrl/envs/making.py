@@ -81,7 +81,9 @@ def _mention_clipping(env: VectorEnv[Any, Any, Any]) -> None:
 def _check_kind(source: EnvSource, is_team: bool, for_team: bool) -> None:
     if is_team != for_team:
         name = type(source).__name__ if isinstance(source, Environment) else source
-        fitting = "vdn, qmix, qtran or had3qn" if is_team else "dqn, ppo, a2c or sac"
+        fitting = (
+            "vdn, qmix, qtran, had3qn, ippo, mappo or happo" if is_team else "dqn, ppo, a2c or sac"
+        )
         raise BuildError(f"{name} is for {'a team' if is_team else 'one agent'}; use {fitting}")
 
 

@@ -83,7 +83,12 @@ class Simulated(Environments):
             raise self.blame(is_valid)
         self.state, restarted = state, result.done.nonzero()[0]
         step = Step(
-            ALL_ROWS, result.following, result.reward, result.terminated, restarted.tolist()
+            ALL_ROWS,
+            result.following,
+            result.reward,
+            result.terminated,
+            restarted.tolist(),
+            agent_rewards=result.agent_rewards,
         )
         if not step.ended:
             return step

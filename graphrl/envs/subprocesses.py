@@ -113,15 +113,13 @@ class Subprocesses(Environments):
         placed = [(rows.start, x) for rows, x in zip(self._shares, steps, strict=True) if x.ended]
         ended = [start + row for start, x in placed for row in x.ended]
         following = self._observed([x.following for x in steps])
-        reward, terminated = _joined([(x.reward, x.terminated) for x in steps])
+        reward, terminated, own = _joined(
+            [(x.reward, x.terminated, x.agent_rewards) for x in steps]
+        )
+        step = Step(ALL_ROWS, following, reward, terminated, ended, agent_rewards=own)
         if not ended:
-            return Step(ALL_ROWS, following, reward, terminated, ended)
-        return Step(
-            ALL_ROWS,
-            following,
-            reward,
-            terminated,
-            ended,
+            return step
+        return step._replace(
             restarted=np.array(ended),
             first=self._observed([x.first for x in steps if x.first is not None]),
             scores={start + row: y for start, x in placed for row, y in (x.scores or {}).items()},

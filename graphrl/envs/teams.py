@@ -127,6 +127,6 @@ class TeamEnv(Proxy):
             raise DataError(f"{name_of(self.env)} shows blank pictures; {advice}")
         return {agent: observations[agent] for agent in self.env.agents}, self._infos(infos)
 
-    def step(self, actions: dict[Any, int]) -> tuple[Any, ...]:
+    def step(self, actions: dict[Any, Any]) -> tuple[Any, ...]:
         *results, infos = self.env.step({agent: actions[agent] for agent in self.env.agents})
         return (*results, self._infos(infos))

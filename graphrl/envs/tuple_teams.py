@@ -60,7 +60,7 @@ class TupleTeam(Proxy):
         observations, info = checked_reset(self.env, seed)
         return self._by_agent(observations, "an observation"), self._infos(info)
 
-    def step(self, actions: dict[str, int]) -> tuple[Any, ...]:
+    def step(self, actions: dict[str, Any]) -> tuple[Any, ...]:
         observations, rewards, terminated, truncated, info = self.env.step(
             tuple(actions[agent] for agent in self.possible_agents)
         )

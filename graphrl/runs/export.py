@@ -14,6 +14,7 @@ from graphrl.graph import with_episode_state
 from graphrl.ops import Tensor
 from graphrl.spaces import Dict
 from graphrl.spaces.codec import MASK_KEY
+from graphrl.spaces.team_codec import TeamCodec
 from graphrl.tree import Tree
 
 Format = Literal["onnx", "saved_model"]
@@ -26,6 +27,14 @@ def _named(prefix: str, values: Tree) -> dict[str, Tensor]:
         name = re.sub(r"[^A-Za-z0-9_]", "_", f"{prefix}_{key}" if key else prefix)
         named[f"{name}_{len(named)}" if name in named else name] = value
     return named
+
+
+def _team_action(codec: TeamCodec, members: tuple[Tree, ...]) -> Tree:
+    """One tensor [B, agents, ...] if the agents' actions have one form, and else each by name."""
+    forms = {None if isinstance(x, dict | tuple) else (tuple(x.shape), x.dtype) for x in members}
+    if len(forms) == 1 and None not in forms:
+        return ops.stack(members, 1)
+    return dict(zip(codec.agents, members, strict=True))
 
 
 def export(
@@ -73,7 +82,9 @@ def export(
         real = ops.constant(legal)
         indices, after = act(before, seen, given[MASK_KEY] & real if MASK_KEY in given else real)
         members = branches.members(indices)
-        outputs = _named("action", ops.stack(members, 1) if algorithm.for_teams else members)
+        if isinstance(agent.codec, TeamCodec):
+            members = _team_action(agent.codec, members)
+        outputs = _named("action", members)
         return outputs | _named("next_state", [after[key] for key in states])
 
     write_policy(format, agent.executor, policy, inputs, Path(path), is_free)

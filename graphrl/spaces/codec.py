@@ -59,6 +59,8 @@ class Step(NamedTuple):
     """
     infos: Mapping[int, Info] | None = None
     """The last info of those games, where they gave one."""
+    agent_rewards: np.ndarray | None = None
+    """For a team, each agent's own [B, n]. `reward` is their mean."""
 
 
 _read_rewards = Reader(unbounded(()), "reward")
@@ -67,7 +69,6 @@ _read_rewards = Reader(unbounded(()), "reward")
 class Codec:
     """Encodes what one kind of environment gives, and decodes actions for it."""
 
-    one_branch_per_agent = False
     state_space: AnySpace | None = None
     unreadable: Mapping[Any, AnySpace] = {}
     """The entries of the environment's observations that `observation_space` leaves out."""
@@ -98,7 +99,9 @@ class Codec:
             if not all(np.size(x) == 1 for x in rewards):
                 if not isinstance(self.action_space, Tuple):
                     raise
-                raise DataError(f"{error}; for a reward by agent, use vdn or qmix") from None
+                raise DataError(
+                    f"{error}; for a reward by agent, use vdn or qmix, or ippo"
+                ) from None
         return _read_rewards([np.ravel(reward)[0] for reward in rewards])
 
     def encode(self, observations: Any, infos: Sequence[Info]) -> Observed:
@@ -167,6 +170,14 @@ class Codec:
         """Values [K, A, ...] as users get them: NaN for padding, and no axis for a lone branch."""
         values[~self.branches.real] = np.nan
         return values[0] if isinstance(self.action_space, Discrete) else values
+
+    def by_agent(self, values: np.ndarray) -> Any:
+        """One environment's number, or a team's for each agent, as users get it."""
+        return float(values)
+
+    def without_state(self) -> "Codec":
+        """This codec for an algorithm that has no use for a global state."""
+        return self
 
     def with_state(self, seen: Observed, states: list[Any]) -> Observed:
         """`seen` with these global states, which only teams have."""

@@ -1,9 +1,9 @@
-"""A team as one decision maker: stacked observations, and a branch of the action for each agent."""
+"""A team as one decision maker: stacked observations, and the agents' actions side by side."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 import gymnasium
 import numpy as np
@@ -38,14 +38,33 @@ def state_array(state: Any) -> Any:
     return np.concatenate([x / 255 if x.dtype == np.uint8 else x for x in parts])
 
 
+class Place(NamedTuple):
+    """One agent's part of a team's actions."""
+
+    branches: Branches
+    """Of its own action space."""
+    columns: slice
+    """Its place in an encoded action."""
+    rows: slice
+    """Its rows of a mask."""
+
+
+def places_of_agents(team: Branches) -> list[Place]:
+    """Each agent's part, from the branches of a `TeamCodec`."""
+    places, column, row = [], 0, 0
+    for own in map(Branches, cast("Tuple[Any]", team.space).spaces):
+        columns, rows = slice(column, column + own.width), slice(row, row + len(own.sizes))
+        places.append(Place(own, columns, rows))
+        column, row = columns.stop, rows.stop
+    return places
+
+
 class TeamCodec(Codec):
     """Encodes dicts by agent, as PettingZoo's Parallel API has them.
 
     Observations of one Box space are stacked as they are; others are flattened and padded.
-    An absent agent sees zeros and has one legal action.
+    An absent agent sees zeros, and has one legal choice in each of its branches.
     """
-
-    one_branch_per_agent = True
 
     def __init__(
         self, observation_space: AnySpace, action_space: AnySpace, state_space: AnySpace | None
@@ -62,15 +81,14 @@ class TeamCodec(Codec):
             state_space,
         )
         self.agents = list(action_space)
-        for agent, space in action_space.items():
-            if not isinstance(space, Discrete):
-                raise BuildError(
-                    f"each agent of a team needs a Discrete action space; {agent} has {space}"
-                )
         self.members = {
             agent: Codec(observation_space[agent], action_space[agent]) for agent in self.agents
         }
         self.branches = Branches(Tuple(action_space.values()))
+        self.places = dict(zip(self.agents, places_of_agents(self.branches), strict=True))
+        self._has_plain_actions = all(isinstance(x, Discrete) for x in action_space.values())
+        self._idle = self.decode_actions(np.zeros((1, self.branches.width), self.branches.dtype))[0]
+        """What stands in for the actions of absent agents."""
         inputs = [member.input_space for member in self.members.values()]
         first, *others = (list(leaves(space).values()) for space in inputs)
         forms = {tuple((type(x), x.shape, x.dtype) for x in found) for found in (first, *others)}
@@ -113,8 +131,9 @@ class TeamCodec(Codec):
             if not isinstance(observation, dict):
                 raise DataError(f"a team's observation is a dict by agent, got {observation!r:.60}")
             for column, (agent, member) in enumerate(self.members.items()):
+                own_mask = mask[row, self.places[agent].rows]
                 if agent not in observation:
-                    mask[row, column, 1:] = False
+                    own_mask[:, 1:] = False
                     continue
                 try:
                     own, legal = member.encode([observation[agent]], [info.get(agent) or {}])
@@ -132,13 +151,18 @@ class TeamCodec(Codec):
                     )
                     seen[row, column, : len(flat)] = flat
                 if legal is not None:
-                    mask[row, column, : legal.shape[-1]] = legal[0, 0]
+                    own_mask[:, : legal.shape[-1]] = legal[0]
             if observation and not alive[row].any():
                 raise DataError(f"the observation names none of the agents {self.agents}")
         return Observed({"agents": seen, "alive": alive}, None if mask.all() else mask)
 
     def has_masks(self) -> bool:
         return self.masks_come_in_info or any(map(Codec.has_masks, self.members.values()))
+
+    def without_state(self) -> "TeamCodec":
+        if self.state_space is None:
+            return self
+        return TeamCodec(self.observation_space, self.action_space, None)
 
     def with_state(self, seen: Observed, states: list[Any]) -> Observed:
         """`seen` with these global states. Acting needs none, so there they may be None."""
@@ -173,7 +197,9 @@ class TeamCodec(Codec):
             # Over those present, the mean would rise when one who earns little leaves.
             reward = sum(rewards.values()) / len(self.agents)
             joined.append((staying or cut, reward, not cut, not staying, info))
-        return super().encode_step(joined)
+        step = super().encode_step(joined)
+        own = [result[1].get(agent, 0.0) for result in results for agent in self.agents]
+        return step._replace(agent_rewards=self.encode_rewards(own).reshape(len(results), -1))
 
     def indices_for(self, action: Any, seen: Observed) -> np.ndarray:
         present = {
@@ -183,11 +209,13 @@ class TeamCodec(Codec):
         }
         if not isinstance(action, dict) or not present <= action.keys() <= self.members.keys():
             raise DataError(f"a team's action is a dict with an entry for each of {list(present)}")
-        starts = zip(self.agents, self.branches.starts.tolist(), strict=True)
-        return self.branches.encode([tuple(action.get(agent, start) for agent, start in starts)])
+        return self.branches.encode([tuple((self._idle | action).values())])
 
     def decode_actions(self, indices: np.ndarray) -> list[Any]:
-        rows = (indices + self.branches.starts).tolist()
+        if self._has_plain_actions:
+            rows = (indices + self.branches.starts).tolist()
+        else:
+            rows = self.branches.decode(indices)
         return [dict(zip(self.agents, row, strict=True)) for row in rows]
 
     def action_for(self, indices: np.ndarray, seen: Observed) -> Any:
@@ -204,8 +232,13 @@ class TeamCodec(Codec):
 
     def by_action(self, values: np.ndarray) -> Any:
         return {
-            a: row[:n] for a, row, n in zip(self.agents, values, self.branches.sizes, strict=True)
+            agent: self.members[agent].by_action(values[place.rows, : place.branches.shape[1]])
+            for agent, place in self.places.items()
+            if place.branches.real.size
         }
+
+    def by_agent(self, values: np.ndarray) -> Any:
+        return dict(zip(self.agents, values.tolist(), strict=True))
 
     def is_same(self, latest: Observed, seen: Observed) -> bool:
         # An agent that has just left may still stand in the environment's dict.

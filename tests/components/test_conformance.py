@@ -77,6 +77,8 @@ IN_AGENTS = {
     "pqn": {"type": "pqn", "rollout_steps": 40, "batch_size": 20, "optimizer": {"type": "sgd"}},
 }
 TEAMS = {"vdn": {}, "qmix": {}, "qtran": {"variant": "alt"}, "had3qn": {}}
+# The backends are compared in tests/agents/test_team_policies.py.
+TEAM_POLICIES = ("ippo", "mappo", "happo")
 DISTRIBUTIONS = {"normal": {}, "squashed_normal": {}, "beta": {}}
 ADVANTAGES = {"gae": {}, "vtrace": {"max_ratio": 2}}
 POLICIES = {
@@ -106,6 +108,7 @@ def test_every_component_is_covered():
         *EXPLORATIONS,
         *IN_AGENTS,
         *TEAMS,
+        *TEAM_POLICIES,
         *DISTRIBUTIONS,
         *ADVANTAGES,
         *POLICIES,

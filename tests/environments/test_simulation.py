@@ -10,6 +10,7 @@ from graphrl.components import environments
 from graphrl.components.environments import ENVIRONMENTS, Matrix, Simulation, TwoStep, codec_for
 from graphrl.envs.teams import TeamEnv
 from graphrl.spaces import Box
+from graphrl.spaces.team_codec import TeamCodec
 from graphrl.testing import ComponentTest
 from tests.environments.examples import Budget, Corridor, Padded, Shifts, Twins
 from tests.helpers import observation_spaces
@@ -50,7 +51,7 @@ def assert_same(codec, ours, expected):
         tree.keyed_leaves(expected.observation)
     )
     tree.map_leaves(equal, ours.observation, expected.observation)
-    assert (ours.mask is None) == (expected.mask is None) or codec.one_branch_per_agent
+    assert (ours.mask is None) == (expected.mask is None) or isinstance(codec, TeamCodec)
     if ours.mask is not None:
         equal(ours.mask, codec.legal(expected.mask, 1))
 

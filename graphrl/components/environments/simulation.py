@@ -39,6 +39,8 @@ class Result(NamedTuple):
     """Whether the episode terminated or was cut."""
     first: Observed
     """What each row shows next: a new episode's first observation if done, else `following`."""
+    agent_rewards: Tensor | None = None
+    """For a team, each agent's own [B, n]. `reward` is their mean."""
 
 
 def codec_for(environment: Environment) -> Codec:
@@ -58,8 +60,8 @@ def codec_for(environment: Environment) -> Codec:
 class Simulation(Component, type=None):
     """Runs episodes side by side, and starts a new one in each row where one ends.
 
-    Shapes are static. So a mask is None always or never: never for a team, whose agents have one
-    legal action once they are gone.
+    Shapes are static. So a mask is None always or never: never for a team with discrete actions,
+    whose agents have one legal choice once they are gone.
     """
 
     environment: Environment
@@ -92,7 +94,7 @@ class Simulation(Component, type=None):
     @graph_fn
     def step(self, state: State, actions: Tensor) -> tuple[State, Result]:
         """Take an encoded action [B, width] in each episode."""
-        action = self.codec.branches.members(actions)
+        action = self.codec.branches.members(self._without_absent(state, actions))
         if isinstance(self.codec, TeamCodec):
             action = dict(zip(self.codec.agents, action, strict=True))
         state, views, rewards, terminated, truncated = self.episodes.step(state, action)
@@ -101,7 +103,20 @@ class Simulation(Component, type=None):
         reward = reward / len(rewards) if len(rewards) > 1 else reward
         done = terminated if truncated is None else terminated | truncated
         state, first = _select(done, self.start(actions.shape[0]), (state, following))
-        return state, Result(following, reward, terminated, done, first)
+        own = None
+        if isinstance(self.codec, TeamCodec):
+            own = ops.stack([rewards[agent] for agent in self.codec.agents], 1)
+        return state, Result(following, reward, terminated, done, first, own)
+
+    def _without_absent(self, state: State, actions: Tensor) -> Tensor:
+        """The actions, with zeros for absent agents. For discrete ones, the mask sees to that."""
+        team, codec = self.episodes.team, self.codec
+        if team is None or not isinstance(codec, TeamCodec) or codec.branches.is_discrete:
+            return actions
+        if (present := team.present(state.environment)) is None:
+            return actions
+        owners = [a for a, place in codec.places.items() for _ in range(place.branches.width)]
+        return ops.where(ops.stack([ops.cast(present[a], "bool") for a in owners], 1), actions, 0.0)
 
     def _encode(self, state: State, views: dict[str, View], terminated: Tensor | None) -> Observed:
         if isinstance(self.codec, TeamCodec):
@@ -132,13 +147,7 @@ class Simulation(Component, type=None):
         if codec.state_space is not None and self.episodes.team is not None:
             shared = self.episodes.team.global_state(state.environment)
             observation["state"] = ops.cast(shared, spaces.graph_dtype(codec.state_space).name)
-        real = codec.branches.real
-        legal = ops.constant(real)
-        if any(player.has_mask for player, _ in members):
-            rows = zip(members, real, strict=True)
-            legal = ops.stack([_mask_row(view, row, count) for (_, view), row in rows], 1)
-        mask = ops.where(alive[:, :, None], legal, ops.constant(np.arange(real.shape[1]) == 0))
-        return Observed({key: observation[key] for key in parts}, mask)
+        return Observed({key: observation[key] for key in parts}, _team_mask(codec, views, alive))
 
 
 def _widened(flags: Tensor, like: Tensor) -> Tensor:
@@ -159,15 +168,30 @@ def _without_mask(player: Player, view: View) -> Tree:
 
 
 def _padded(rows: Tensor, width: int, dtype: str) -> Tensor:
-    count, missing = rows.shape[0], width - rows.shape[1]
-    return ops.concat([rows, ops.zeros((count, missing), dtype)]) if missing else rows
+    missing = width - rows.shape[-1]
+    return ops.concat([rows, ops.zeros((*rows.shape[:-1], missing), dtype)]) if missing else rows
 
 
-def _mask_row(view: View, real: np.ndarray, count: int) -> Tensor:
-    """One agent's legal actions [B, A], as wide as the team's."""
+def _team_mask(codec: TeamCodec, views: dict[str, View], alive: Tensor) -> Tensor | None:
+    """The legal choices [B, K, A] of all agents, or None if no action is discrete."""
+    real, places = codec.branches.real, codec.places
+    if not real.size:
+        return None
+    legal = ops.constant(real)
+    if any(view.mask is not None for view in views.values()):
+        own = [_own_mask(views[a], real[x.rows], alive.shape[0]) for a, x in places.items()]
+        legal = ops.concat([mask for mask in own if mask.shape[1]], 1)
+    owners = [i for i, place in enumerate(places.values()) for _ in place.branches.sizes]
+    if owners != list(range(len(places))):
+        alive = ops.stack([alive[:, i] for i in owners], 1)
+    return ops.where(alive[:, :, None], legal, ops.constant(np.arange(real.shape[1]) == 0))
+
+
+def _own_mask(view: View, real: np.ndarray, count: int) -> Tensor:
+    """One agent's legal choices, as wide as the team's."""
     if view.mask is None:
-        return ops.constant(np.tile(real, (count, 1)))
-    return _padded(view.mask[:, 0], len(real), "bool")
+        return ops.constant(np.tile(real, (count, 1, 1)))
+    return _padded(view.mask, real.shape[1], "bool")
 
 
 def _as_row(player: Player, view: View, stacked: Box) -> Tensor:

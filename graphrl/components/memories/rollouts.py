@@ -13,6 +13,7 @@ from graphrl.components.memories.windows import as_rows
 from graphrl.graph import Variable, graph_fn
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace
+from graphrl.tree import Tree
 
 
 class Minibatches(NamedTuple):
@@ -41,6 +42,10 @@ class Rollouts(Memory, type=None):
     def steps(self, start: int, end: int) -> Transition:
         """The steps between two positions."""
         return self.read(self.slots_at(start + ops.arange(end - start)))
+
+    def first(self, columns: Tree, count: int) -> Tree:
+        """What some columns hold for a rollout of so many steps."""
+        return rows_of(columns, self.slots_at(ops.arange(count)))
 
     def next_positions(self, count: int) -> Tensor:
         """For a rollout of so many steps: where each one's episode goes on, or its own position."""

@@ -17,6 +17,11 @@ _FIRST_GAIN = 0.01
 """So that a policy starts out alike in all states (Andrychowicz et al. 2021)."""
 
 
+def value_layer() -> Dense:
+    """The output layer of a value function."""
+    return Dense(units=1, initializer="orthogonal")
+
+
 class Policy(Component, type=None):
     """Hidden layers, an output layer, and the distribution that its outputs describe."""
 
@@ -84,7 +89,7 @@ class ActorCritic(Component, type=None):
 
     policy: Policy
     value_network: Features | None
-    value_output: Dense = Dense(units=1, initializer="orthogonal")
+    value_output: Dense = value_layer()
 
     def __call__(self, observation: Tree, mask: Tensor | None) -> tuple[Tree, Tensor]:
         """The distribution's parameters, and the values [B]."""

@@ -15,7 +15,7 @@ from graphrl.components.layers.encoding import is_vector
 from graphrl.components.values.heads import ActionHead, QNetwork
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
-from graphrl.spaces import Dict, unbounded
+from graphrl.spaces import AnySpace, Dict, space_tree, unbounded
 from graphrl.tree import Tree
 
 
@@ -36,6 +36,12 @@ def perceptron(hidden: list[int], outputs: int) -> Sequential:
     """Dense layers with ReLU between them."""
     layers: list[Layer] = [Dense(units=units, activation="relu") for units in hidden]
     return Sequential(layers=[*layers, Dense(units=outputs)])
+
+
+def own_space(observation: AnySpace) -> AnySpace:
+    """The space of one agent's part of a team's observation."""
+    stacked = space_tree(observation)["agents"]
+    return unbounded(stacked.shape[1:], stacked.dtype)
 
 
 def each_agent(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -99,33 +105,45 @@ class AgentNetworks(Component, type=None):
         raise NotImplementedError
 
 
-class SharedNetwork(AgentNetworks, type=None):
-    """One network for all, which is told each agent's index before its first dense layer."""
+class OneForAll(Component, type=None):
+    """Hidden layers for all agents, which are told each one's index before the first dense one."""
 
     image_layers: Features
     network: Features
+
+    @staticmethod
+    def halves(layers: list[Layer]) -> tuple[Features, Features]:
+        """The layers before the index joins, and those after."""
+        forms = [as_layer(layer).expects(layer) for layer in layers]
+        cut = forms.index("vector") if "vector" in forms else len(layers)
+        return Features(layers=layers[:cut]), Features(layers=layers[cut:])
+
+    def create_variables(self, observation: Dict) -> None:
+        self.encodes = bool(self.image_layers.layers) or not is_vector(own_space(observation))
+
+    def hidden(self, seen: Tensor) -> Tensor:
+        """Each agent's features [B, n, H]."""
+        features = each_agent(self.image_layers, seen) if self.encodes else seen
+        return each_agent(self.network, with_ids(features))
+
+
+class SharedNetwork(AgentNetworks, OneForAll, type=None):
+    """One network for all agents."""
+
     head: ActionHead
 
     @classmethod
     def of(cls, layers: list[Layer], head: ActionHead) -> "SharedNetwork":
-        forms = [as_layer(layer).expects(layer) for layer in layers]
-        cut = forms.index("vector") if "vector" in forms else len(layers)
+        image_layers, network = cls.halves(layers)
         head.sizes = [max(head.sizes)]
-        return cls(
-            image_layers=Features(layers=layers[:cut]),
-            network=Features(layers=layers[cut:]),
-            head=head,
-        )
+        return cls(image_layers=image_layers, network=network, head=head)
 
     def create_variables(self, observation: Dict) -> None:
-        super().create_variables(observation)
-        stacked = observation["agents"]
-        own = unbounded((stacked.shape or ())[1:], stacked.dtype)
-        self.encodes = bool(self.image_layers.layers) or not is_vector(own)
+        AgentNetworks.create_variables(self, observation)
+        OneForAll.create_variables(self, observation)
 
     def values(self, seen: Tensor) -> tuple[Tensor, Tensor]:
-        features = each_agent(self.image_layers, seen) if self.encodes else seen
-        hidden = each_agent(self.network, with_ids(features))
+        hidden = self.hidden(seen)
         return each_agent(lambda x: self.head(x)[:, 0], hidden), hidden
 
 
