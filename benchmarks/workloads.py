@@ -107,6 +107,7 @@ class Workload:
         return (
             replay
             | ({"value": value} if self.algorithm == "dqn" else {})
+            | ({"mixing_weights": "abs"} if self.algorithm == "qmix" else {})
             | {
                 "double": self.extras or self.algorithm != "dqn",
                 "dueling": self.extras,

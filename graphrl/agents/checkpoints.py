@@ -130,7 +130,8 @@ def load(
     """An agent as it was when `state` was saved."""
     algorithm = Algorithm.from_spec(state["spec"] if spec is None else spec).clone()
     if "mixing_weights" in state["spec"].keys() & algorithm.fields().keys():
-        vars(algorithm)["mixing_weights"] = state["spec"]["mixing_weights"]  # As it was trained.
+        for key in ("mixing_weights", "dueling"):  # As it was trained, whatever today's defaults.
+            vars(algorithm)[key] = state["spec"][key]
     observations, actions, *rest = map(spaces.from_json, state["spaces"].values())
     codec = (
         TeamCodec(observations, actions, rest[0] if rest else None)

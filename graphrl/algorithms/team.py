@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar, Literal
 
+from pydantic import PositiveInt
+
 from graphrl import ops
 from graphrl.algorithms.q_learning import QLearning
 from graphrl.components.actions import greedy
@@ -112,6 +114,10 @@ class VDN(TeamQLearning):
 class QMIX(VDN):
     """The team's value is a monotonic function of its agents' values (Rashid et al. 2018)."""
 
+    dueling: bool = True
+    """Separate streams for the state's value and the actions' advantages."""
+    target_sync_updates: PositiveInt | None = 500
+    """Updates between moves of the target network. With null there is none."""
     mixing_units: Size = 32
     """The width of the mixing network."""
     hypernetwork_units: list[Size] = [64]

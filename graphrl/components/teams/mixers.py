@@ -6,6 +6,9 @@ import numpy as np
 
 from graphrl import ops
 from graphrl.components.layers.activations import activate
+from graphrl.components.layers.containers import Sequential
+from graphrl.components.layers.defaults import with_layer_norm
+from graphrl.components.layers.dense import Dense
 from graphrl.components.teams.networks import perceptron
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
@@ -31,7 +34,13 @@ class MonotonicMixer(Component, type=None):
         self.first_weights = perceptron(self.hypernetwork_units, chosen.shape[0] * self.units)
         self.first_bias = perceptron([], self.units)
         self.second_weights = perceptron(self.hypernetwork_units, self.units)
-        self.second_bias = perceptron([self.units], 1)
+        if self.weights == "abs":
+            self.second_bias = perceptron([self.units], 1)
+            return
+        # It carries most of the value. Layer norm bounds it in states beyond a time limit, which
+        # are bootstrapped from but never trained on.
+        hidden = [Dense(units=2 * self.units, activation="relu") for _ in range(2)]
+        self.second_bias = Sequential(layers=[*with_layer_norm([*hidden]), Dense(units=1)])
 
     @graph_fn
     def __call__(self, chosen: Tensor, state: Tensor) -> Tensor:
