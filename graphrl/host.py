@@ -1,6 +1,6 @@
 """The host's side of a graph: its clocks, counters and random streams."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -71,10 +71,20 @@ class Host:
         """The next numbers of a stream."""
         return SAMPLERS[stream.distribution](self.generators[stream], size)
 
+    def reseed(self, seed: int) -> None:
+        """Start all streams and counters anew."""
+        self.generators.seed = seed
+        self._start(self.generators, seed)
+        self.counts.clear()
+
     def seed_sampling(self, seed: int) -> None:
-        """Start an evaluation's streams. Traced functions hold the generators, so those stay."""
+        """Start an evaluation's streams."""
+        self._start([(SAMPLING, distribution) for distribution in SAMPLERS], seed)
+
+    def _start(self, keys: Iterable[tuple[str, str]], seed: int) -> None:
+        """Traced functions hold the generators, so those stay."""
         fresh = _Generators(seed)
-        for key in ((SAMPLING, distribution) for distribution in SAMPLERS):
+        for key in keys:
             self.generators[key].bit_generator.state = fresh[key].bit_generator.state
 
     def get_state(self) -> dict[str, Any]:

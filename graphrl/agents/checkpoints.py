@@ -140,9 +140,22 @@ def load(
     )
     device = device or ("cpu" if algorithm.device == "cpu" else "auto")
     agent = kind(algorithm, codec, _backend_for(state, backend, device), device)
+    if spec is not None and "weights" not in state:
+        saved, given = state["spec"], agent.to_spec()
+        for key in ("memory", "n_step", "sequence_steps", "burn_in_steps", "rollout_steps"):
+            if _layout(given.get(key)) != _layout(saved.get(key)):
+                raise DataError(
+                    f"the saved memory needs the saved spec's {key!r}: {saved.get(key)}"
+                )
+    restore(agent, state)
+    return agent
+
+
+def restore(agent: "Agent", state: dict[str, Any]) -> None:
+    """Put a checkpoint's content into an agent that was built for it."""
     agent.executor.host.steps, agent.executor.host.updates = state["steps"], state["updates"]
     agent.executor.host.offline_updates = state.get("offline_updates", 0)
-    if "span" in state and algorithm.run.steps == state["spec"]["run"]["steps"]:
+    if "span" in state and agent.spec.run.steps == state["spec"]["run"]["steps"]:
         scheduling.stretch(agent, state["span"])
     agent.had_masks, agent.mark = state["uses_masks"], state["notes"].get("mark")
     agent.codec.masks_come_in_info = state["masks_come_in_info"]
@@ -152,11 +165,8 @@ def load(
         is_whole = "training" in state  # Then it has the memory's and optimizers' variables too.
         agent.set_weights({path: x for path, x in weights.items() if path in own or not is_whole})
         agent.learner.clock.restart()
-        return agent
-    training, saved, given = state["training"], state["spec"], agent.to_spec()
-    for key in ("memory", "n_step", "sequence_steps", "burn_in_steps", "rollout_steps"):
-        if spec is not None and _layout(given.get(key)) != _layout(saved.get(key)):
-            raise DataError(f"the saved memory needs the saved spec's {key!r}: {saved.get(key)}")
+        return
+    training = state["training"]
     if "exploration" in training:
         training = upgraded_training(training, state["steps"], agent.algorithm, agent.graph)
     _check_paths(training["executor"]["variables"], agent.graph.variables)
@@ -164,7 +174,6 @@ def load(
     agent.executor.set_state(training["executor"])
     agent.episodes = training["episodes"]
     agent.own_loop.set_state(training["own_loop"])
-    return agent
 
 
 def _layout(setting: Any) -> Any:

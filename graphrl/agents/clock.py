@@ -209,7 +209,8 @@ class RolloutClock(Clock):
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
-        self._resize(state["capacity"])
+        if state["capacity"] != self.memory.capacity:
+            self._resize(state["capacity"])
 
 
 def clock_for(placement: Placement) -> Clock:

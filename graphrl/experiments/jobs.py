@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphrl.agents import Agent, checkpoints
+from graphrl.agents import Agent, checkpoints, reseeding
 from graphrl.algorithms import Algorithm
 from graphrl.errors import DataError
 from graphrl.execution.threads import Variables
@@ -67,16 +67,24 @@ class Job:
     """The bytes that the process will take, roughly."""
     callbacks: tuple[Callback, ...] = ()
 
-    def run(self) -> None:
-        """Start the run, or go on with it."""
+    def run(self, spares: list[Agent]) -> None:
+        """Start the run, or go on with it. `spares` hands a traced agent on to the next job."""
         if not self.folder.parent.is_dir():
             advice = "all nodes of a cluster must share the folder"
             raise DataError(f"{self.folder.parent.absolute()} is not on this machine; {advice}")
         for module in self.modules:
             importlib.import_module(module)
+        earlier = spares.pop() if spares else None
         if checkpoints.is_run(self.folder):
             agent = Agent.load(self.folder, self.backend, spec=self.spec)
         else:
             agent = Agent.from_spec(self.spec, backend=self.backend, weights=self.weights)
-        with contextlib.closing(agent):
+            if earlier is not None and reseeding.differ_only_in_seed(earlier, agent):
+                reseeding.reseed(earlier, agent)
+                agent = earlier
+        with contextlib.ExitStack() as stack:
+            stack.callback(agent.close)
             train_to_the_end(agent, self.folder, self.episodes, self.callbacks)
+            if reseeding.retire(agent):
+                stack.pop_all()  # The loop is traced for these very environments.
+                spares.append(agent)

@@ -20,6 +20,7 @@ from typing import IO, NamedTuple, cast
 
 from tqdm import tqdm
 
+from graphrl.agents import Agent
 from graphrl.errors import GraphRLError
 from graphrl.execution.threads import Variables
 from graphrl.experiments.jobs import Job
@@ -31,9 +32,9 @@ Failure = str | None
 """What went wrong with a job, if anything did."""
 
 
-def _attempt(message: bytes) -> Failure:
+def _attempt(message: bytes, spares: list[Agent]) -> Failure:
     try:
-        pickle.loads(message).run()
+        pickle.loads(message).run(spares)
     except GraphRLError as error:
         return str(error)
     except Exception as error:
@@ -48,6 +49,7 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # For what the user's code prints.
     messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+    spares: list[Agent] = []
 
     def listen() -> None:
         try:
@@ -59,7 +61,7 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     try:
         for number in itertools.count():
-            failure = _attempt(messages.get())
+            failure = _attempt(messages.get(), spares)
             sys.stdout.flush()
             replies.write(pickle.dumps(failure))
             gc.collect()  # The agent's memory must be gone before the next one is made.
