@@ -94,7 +94,7 @@ def cut(arguments, number, when):
         time.sleep(0.01)
     workers = process.children()
     process.send_signal(number)
-    status, deadline = process.wait(60), time.monotonic() + 30
+    status, deadline = process.wait(300), time.monotonic() + 300
     assert workers
     for worker in workers:
         with pytest.raises((psutil.NoSuchProcess, ChildProcessError)):  # noqa: PT012
@@ -106,11 +106,13 @@ def cut(arguments, number, when):
 
 
 def test_a_sweep_that_is_cut_ends_with_the_same_runs():
-    slow = "--set", "run.env_options.delay=0.002", "--set", "run.checkpoint_every_seconds=0"
+    slow = "--set", "run.env_options.stalls=doomed", "--set", "run.checkpoint_every_seconds=0"
     sweep = command("train", "--seeds", "0-2", "--workers", "1", "--out", "cut", *slow)
     for seed, number in enumerate([signal.SIGKILL, signal.SIGKILL, signal.SIGTERM]):
         run = Path(f"cut/seed-{seed}")
+        Path("doomed").symlink_to(run)  # So it cannot end before the signal comes.
         status = cut(sweep, number, lambda run=run: logged_steps(run) >= 100)
+        Path("doomed").unlink()
         assert graphrl.Agent.load(run).steps >= 50
         assert not is_finished(run)
     assert status == 128 + signal.SIGTERM
@@ -198,7 +200,7 @@ def test_a_sweep_on_a_cluster_of_two_nodes():
     if not os.environ.get("CI") and (sys.platform != "linux" or isolated("true").returncode):
         pytest.skip("Ray's tests run only in a network namespace, which cannot be made here")
     script = sys.executable, "-m", "tests.experiments.on_ray"
-    done = isolated(*script, env=os.environ | {"PYTHONPATH": str(ROOT)}, timeout=200)
+    done = isolated(*script, env=os.environ | {"PYTHONPATH": str(ROOT)}, timeout=600)
     assert done.returncode == 0, done.stderr[-5000:]
     assert {"first", "second"} <= {path.name for path in Path("nodes").iterdir()}
     assert main(command("train", "--seed", "3", "--out", "alone")) == 0

@@ -8,15 +8,22 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 
+from graphrl.runs.metrics import logged_steps
+
+NODES = {"first", "second"}
+
 
 class Lights(gymnasium.Env):
-    """Shows one of four lights at each of five steps. Naming it earns `prize`."""
+    """Shows one of four lights at each of five steps. Naming it earns `prize`.
+
+    It all but stops once the run in the folder `stalls` has logged 100 steps.
+    """
 
     observation_space = gymnasium.spaces.Box(0, 1, (4,))
     action_space = gymnasium.spaces.Discrete(4)
 
-    def __init__(self, prize=1.0, fault=None, delay=0.0, sign_in=None):
-        self.prize, self.fault, self.delay, self.sign_in = prize, fault, delay, sign_in
+    def __init__(self, prize=1.0, fault=None, stalls=None, sign_in=None):
+        self.prize, self.fault, self.stalls, self.sign_in = prize, fault, stalls, sign_in
 
     def _show(self):
         self.shown = self.np_random.integers(4)
@@ -26,6 +33,8 @@ class Lights(gymnasium.Env):
         super().reset(seed=seed)
         if self.sign_in:
             Path(self.sign_in, os.environ.get("NODE_NAME", str(os.getpid()))).touch()
+            while "NODE_NAME" in os.environ and not {*os.listdir(self.sign_in)} >= NODES:
+                time.sleep(0.05)  # Else the node that starts first might do all the runs.
         self.steps = 0
         return self._show(), {}
 
@@ -34,8 +43,8 @@ class Lights(gymnasium.Env):
             raise ZeroDivisionError("its own words")
         if self.fault == "die":
             os.kill(os.getpid(), signal.SIGKILL)
-        if self.delay:
-            time.sleep(self.delay)
+        if self.stalls and logged_steps(Path(self.stalls)) >= 100:
+            time.sleep(1)
         self.steps, reward = self.steps + 1, self.prize * (action == self.shown)
         return self._show(), reward, self.steps == 5, False, {}
 

@@ -4,6 +4,7 @@ import math
 import os
 import signal
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -253,7 +254,13 @@ def test_a_diverging_update_is_undone():
 def test_ctrl_c_comes_between_whole_calls():
     agent = counting()
     graphrl.train(agent, steps=30)
-    threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+    def interrupt_once_it_runs():
+        while agent.steps < 1000:
+            time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGINT)
+
+    threading.Thread(target=interrupt_once_it_runs, daemon=True).start()
     with pytest.raises(KeyboardInterrupt):
         graphrl.train(agent, steps=10**9)
     assert agent.learner.clock.held().end == agent.steps > 30
