@@ -1,4 +1,6 @@
-"""A new algorithm, DDPG (Lillicrap et al. 2016), trained on each installed backend."""
+"""A new algorithm, DDPG (Lillicrap et al. 2016), on any backend: python ddpg.py [BACKEND]"""
+
+import sys
 
 import graphrl
 from graphrl import Component, graph_fn, ops
@@ -53,7 +55,7 @@ if __name__ == "__main__":
         "batch_size": 64,
         "update_every_steps": 2,
     }
-    for backend in graphrl.installed_backends():
-        agent = graphrl.Agent.from_spec(spec, "Pendulum-v1", backend=backend)
-        graphrl.train(agent, steps=5000)
-        print(backend, graphrl.evaluate(agent, episodes=10).mean_return)  # Random play: -1,200.
+    backend = sys.argv[1] if len(sys.argv) > 1 else "numpy"
+    agent = graphrl.Agent.from_spec(spec, "Pendulum-v1", backend=backend)
+    graphrl.train(agent, steps=5000)
+    print(graphrl.evaluate(agent, episodes=10).mean_return)  # Random play: -1,200.

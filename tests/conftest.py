@@ -27,6 +27,10 @@ def pytest_sessionstart():
         raise pytest.UsageError(f"CI needs all backends, but has only {installed_backends()}")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Later collections need not go through all that was imported.
+
+
 @pytest.fixture(params=BACKENDS)
 def backend(request):
     if request.param not in installed_backends():

@@ -2,6 +2,7 @@
 
 import gymnasium
 import numpy as np
+import pytest
 from gymnasium.spaces import Box, Discrete
 from hypothesis import strategies as st
 
@@ -10,6 +11,16 @@ from graphrl import spaces
 from graphrl.components import Batch, Outcome, Sample
 
 ONLINE, TARGET = "online/head/actions/0", "target/head/actions/0"
+
+# TensorFlow takes seconds to compile each agent. So a test of logic that all backends share leaves
+# it out, where another test compares it with NumPy on the same components.
+without_tensorflow = pytest.mark.parametrize("backend", ["numpy", "torch"], indirect=True)
+
+
+def on_backends(name, **cases):
+    """Run a test on each of these backends, with the values of `name` that are listed for it."""
+    pairs = [(backend, value) for backend, values in cases.items() for value in values]
+    return pytest.mark.parametrize(("backend", name), pairs, indirect=["backend"])
 
 
 def floats(*shape):

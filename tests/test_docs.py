@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -11,9 +12,13 @@ import pytest
 
 import graphrl
 from graphrl.spec_files import shipped_specs
+from tests.helpers import assert_same_weights
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+# agents/test_teams.py runs the matrix game, and checks what it prints.
+EXAMPLES = sorted(set(ROOT.glob("examples/*.py")) - {ROOT / "examples" / "matrix_game.py"})
 
 
 def blocks(page, language):
@@ -48,9 +53,21 @@ def test_links_lead_somewhere(page):
         assert (page.parent / target).exists(), target
 
 
-@pytest.mark.parametrize("script", sorted(ROOT.glob("examples/*.py")), ids=lambda p: p.name)
+@pytest.mark.parametrize("script", EXAMPLES, ids=lambda p: p.name)
 def test_example(script, tmp_path):
     run(script, tmp_path)
+
+
+def test_the_ddpg_example_learns_alike_on_every_backend():
+    ddpg = runpy.run_path(str(ROOT / "examples" / "ddpg.py"))["DDPG"]
+    spec = ddpg(units=16, n_step=3, warmup_steps=40, optimizer={"type": "sgd"})
+    agents = [
+        graphrl.Agent.from_spec(spec, "Pendulum-v1", backend=backend)
+        for backend in graphrl.installed_backends()
+    ]
+    for agent in agents:
+        assert graphrl.train(agent, steps=80).updates == 10
+        assert_same_weights(agents[0], agent, 1e-4)
 
 
 def test_the_reference_is_up_to_date():

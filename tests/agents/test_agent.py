@@ -17,6 +17,7 @@ from tests.helpers import (
     dense,
     floats,
     make_agent,
+    on_backends,
     stored,
 )
 
@@ -112,7 +113,9 @@ class MaskInObservation(gymnasium.Wrapper):
 
 
 @pytest.mark.parametrize("wrap", [lambda env: env, MaskInObservation], ids=["info", "observation"])
-@pytest.mark.parametrize("how", ["train", "own loop", *AutoresetMode])
+@on_backends(
+    "how", numpy=["train", "own loop", *AutoresetMode], torch=["own loop"], tensorflow=["train"]
+)
 def test_no_illegal_action_ever(backend, wrap, how):
     def make():
         return wrap(Noise(floats(2), MultiDiscrete([3, 4]), masks=True))

@@ -5,7 +5,16 @@ import graphrl
 from graphrl import SpecError
 from graphrl.spaces import Box, Dict, Discrete, Ranked
 from graphrl.testing import ComponentTest
-from tests.helpers import Counter, batch_at, floats, make_agent, on_host, records, update_on
+from tests.helpers import (
+    Counter,
+    batch_at,
+    floats,
+    make_agent,
+    on_host,
+    records,
+    update_on,
+    without_tensorflow,
+)
 
 GRU = {"type": "gru", "units": 5}
 
@@ -39,6 +48,7 @@ def test_layers_match_torch_at_once_and_step_by_step(backend, name):
 @pytest.mark.parametrize(
     "layer", [GRU, {"type": "lstm", "units": 5}, {"type": "frame_stack"}], ids=lambda x: x["type"]
 )
+@without_tensorflow
 def test_replay_sees_the_values_that_acting_saw(backend, layer):
     """Two environments, windows of 3 and enough burn-in, against the episodes played again."""
     envs = [Counter(7, terminates=True), Counter(4, start=-9)]

@@ -1,3 +1,6 @@
+import runpy
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -13,6 +16,7 @@ from tests.helpers import (
     make_agent,
     stored,
     update_on,
+    without_tensorflow,
 )
 
 pettingzoo = pytest.importorskip("pettingzoo")
@@ -55,6 +59,7 @@ def test_agents_leave_and_join(backend):
 
 @pytest.mark.parametrize("share", [True, False])
 @pytest.mark.parametrize("kind", KINDS)
+@without_tensorflow
 def test_permuting_a_batch_permutes_its_losses_and_absent_agents_do_not_count(backend, kind, share):
     agent = collected(Crowd(), backend, share_parameters=share, **KINDS[kind] | FROZEN)
     samples, order = stored(agent), np.random.default_rng(0).permutation(10)
@@ -73,6 +78,7 @@ def test_permuting_a_batch_permutes_its_losses_and_absent_agents_do_not_count(ba
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@without_tensorflow
 def test_without_a_global_state_joined_observations_serve(backend, kind):
     agent = collected(Crowd(has_state=False), backend, 20, warmup_steps=8, **KINDS[kind])
     assert "state" not in stored(agent).observation
@@ -84,6 +90,7 @@ def test_without_a_global_state_joined_observations_serve(backend, kind):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@without_tensorflow
 def test_padding_does_not_enter_the_loss(backend, kind):
     fields = KINDS[kind] | FROZEN | {"network": [{"type": "gru", "units": 4}], "burn_in_steps": 0}
     losses = []
@@ -93,6 +100,29 @@ def test_padding_does_not_enter_the_loss(backend, kind):
         assert drawn.real.sum() == 15
         losses.append(update_on(agent, samples)[0])
     assert losses[1] == pytest.approx(losses[0], rel=1e-4, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("fields", "has_state"),
+    [
+        ({"type": "qmix", "network": [{"type": "gru", "units": 4}], "sequence_steps": 3}, True),
+        ({"type": "qtran", "share_parameters": False}, False),
+    ],
+    ids=["padded windows", "own networks and no state"],
+)
+def test_backends_agree_on_an_update(fields, has_state):
+    def updated(backend):
+        step = {"type": "sgd", "learning_rate": 0.01}
+        agent = collected(Crowd(has_state), backend, burn_in_steps=0, optimizer=step, **fields)
+        samples, drawn = batch_at(agent, range(10))
+        assert "sequence_steps" not in fields or not drawn.real.all()
+        return agent, *update_on(agent, samples)
+
+    (reference, metrics, errors), *others = map(updated, graphrl.installed_backends())
+    for agent, own_metrics, own_errors in others:
+        assert own_metrics == pytest.approx(metrics, rel=1e-4, abs=1e-6)
+        np.testing.assert_allclose(own_errors, errors, atol=1e-4)
+        assert_same_weights(reference, agent, 1e-5)
 
 
 def test_the_target_uses_the_next_states_masks(backend):
@@ -111,6 +141,7 @@ def test_the_target_uses_the_next_states_masks(backend):
 
 
 @pytest.mark.parametrize("variant", ["base", "alt"])
+@without_tensorflow
 def test_each_of_qtrans_losses_trains_its_own_parts(backend, variant):
     def change(**weights):
         step = {"type": "sgd", "learning_rate": 0.1}
@@ -133,6 +164,7 @@ def test_each_of_qtrans_losses_trains_its_own_parts(backend, variant):
         assert parts(added) == {"agents/network", "agents/head", "joint/state_value"}
 
 
+@without_tensorflow
 def test_had3qn_moves_each_target_once_by_its_rate(backend):
     agent = collected(Crowd(), backend, type="had3qn", target_sync_rate=0.25)
     before = agent.get_weights()
@@ -247,43 +279,32 @@ def test_environments_that_do_not_fit_are_explained():
     assert collected(pettingzoo.make("aec", "mpe/simple_spread-v4"), type="vdn").steps == 10
 
 
-def trained(name, backend, **changes):
-    agent = graphrl.Agent.from_spec(
-        graphrl.Algorithm.from_spec(name).to_spec() | changes, backend=backend
-    )
-    graphrl.train(agent)
-    return agent, graphrl.evaluate(agent, episodes=1).mean_return
-
-
-def table(agent, state):
-    return agent.joint_q_values(dict.fromkeys(["agent_0", "agent_1"], state), state)
-
-
-@pytest.mark.parametrize("name", ["qtran_matrix", "qtran_alt_matrix", "had3qn_matrix"])
-def test_the_matrix_game_is_solved(backend, name):
-    agent, score = trained(name, backend)
-    assert score == 8
-    np.testing.assert_allclose(
-        table(agent, [1]), [[8, -12, -12], [-12, 0, 0], [-12, 0, 0]], atol=0.2
-    )
-
-
-def test_vdn_fails_the_matrix_game_as_it_must(backend):
-    agent, score = trained("vdn_matrix", backend)
-    assert score == 0
-    expected = [[-6.22, -4.89, -4.89], [-4.89, -3.56, -3.56], [-4.89, -3.56, -3.56]]
-    np.testing.assert_allclose(table(agent, [1]), expected, atol=0.35)
+def test_the_example_shows_who_solves_the_matrix_game_and_that_vdn_cannot(capsys):
+    runpy.run_path(str(Path(__file__).parents[2] / "examples" / "matrix_game.py"))
+    scores, tables = {}, {}
+    for paragraph in capsys.readouterr().out.strip().split("\n\n"):
+        title, _, *rows = paragraph.splitlines()
+        name, *_, score = title.split()
+        scores[name], tables[name] = int(score), np.loadtxt(x.split("|")[1] for x in rows[:3])
+    assert scores == {"vdn": 0, "qmix": 0, "qtran": 8, "qtran_alt": 8, "had3qn": 8}
+    for name in ("qtran", "qtran_alt", "had3qn"):
+        payoff = [[8, -12, -12], [-12, 0, 0], [-12, 0, 0]]
+        np.testing.assert_allclose(tables[name], payoff, atol=0.2, err_msg=name)
+    best_sum = [[-6.22, -4.89, -4.89], [-4.89, -3.56, -3.56], [-4.89, -3.56, -3.56]]
+    np.testing.assert_allclose(tables["vdn"], best_sum, atol=0.35)
 
 
 @pytest.mark.parametrize(
-    ("name", "score", "first", "last"),
+    ("backend", "name", "score", "first", "last"),
     [
-        ("vdn_two_step", 7, [6.93, 6.435], [[-1.5, 2.5], [2.5, 6.5]]),
-        ("qmix_two_step", 8, [6.93, 7.92], [[0, 1], [1, 8]]),
+        ("tensorflow", "vdn_two_step", 7, [6.93, 6.435], [[-1.5, 2.5], [2.5, 6.5]]),
+        ("torch", "qmix_two_step", 8, [6.93, 7.92], [[0, 1], [1, 8]]),
     ],
+    indirect=["backend"],
 )
 def test_the_two_step_game(backend, name, score, first, last):
-    agent, found = trained(name, backend)
-    assert found == score
+    graphrl.train(agent := graphrl.Agent.from_spec(name, backend=backend))
+    assert graphrl.evaluate(agent, episodes=1).mean_return == score
+    tables = [agent.joint_q_values({"agent_0": x, "agent_1": x}, x) for x in np.eye(3)]
     expected = [np.transpose([first, first]), np.full((2, 2), 7), last]
-    np.testing.assert_allclose([table(agent, state) for state in np.eye(3)], expected, atol=0.2)
+    np.testing.assert_allclose(tables, expected, atol=0.2)

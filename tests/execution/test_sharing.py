@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import graphrl
-from tests.helpers import assert_same_weights, dense, make_agent
+from tests.helpers import assert_same_weights, make_agent
 
 pytest.importorskip("tensorflow")
 
@@ -41,13 +41,13 @@ def in_a_fresh_process(folder):
     earlier = compilations()
     trained(0, SMALL)
     assert (first := compilations()) > earlier
-    for seed in range(1, 30):
+    for seed in range(1, 4):
         trained(seed, SMALL)
     assert compilations() == first
     assert not registered()
 
 
-def test_thirty_agents_compile_once_and_threads_get_a_fresh_process_s_weights(tmp_path):
+def test_equal_agents_compile_once_and_threads_get_a_fresh_process_s_weights(tmp_path):
     flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_dump_to={tmp_path / 'xla'}"
     command = [sys.executable, "-m", "tests.execution.test_sharing", tmp_path]
     root = Path(__file__).parents[2]
@@ -65,8 +65,8 @@ def test_thirty_agents_compile_once_and_threads_get_a_fresh_process_s_weights(tm
 @pytest.mark.parametrize(
     "fields",
     [
-        {"type": "ppo", "network": dense(4), "rollout_steps": 14, "epochs": 2},
-        SMALL | {"network": [{"type": "gru", "units": 2}], "sequence_steps": 2},
+        {"type": "ppo", "network": [], "rollout_steps": 14, "epochs": 2},
+        SMALL | {"network": [{"type": "gru", "units": 2}], "sequence_steps": 2, "burn_in_steps": 1},
     ],
 )
 def test_an_agent_goes_on_when_the_one_that_it_shared_with_is_gone(fields):

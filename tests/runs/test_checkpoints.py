@@ -21,6 +21,7 @@ from tests.helpers import (
     linear,
     make_agent,
     memory_size,
+    on_backends,
     stored,
 )
 
@@ -92,7 +93,9 @@ def state_of(agent):
     return state
 
 
-@pytest.mark.parametrize("name", AGENTS | POLICIES)
+@on_backends(
+    "name", numpy=AGENTS | POLICIES, torch=AGENTS | POLICIES, tensorflow=["rainbow", "a2c"]
+)
 def test_resuming_in_the_middle_of_an_episode_is_exact(backend, name, tmp_path, capsys):
     whole, first = built(name, backend), built(name, backend)
     returns = graphrl.train(whole, steps=208).returns
@@ -257,7 +260,7 @@ def test_saving_a_large_replay_does_not_double_it(tmp_path, monkeypatch):
     np.testing.assert_equal(stored(Agent.load(tmp_path, "numpy")), stored(agent))
 
 
-@pytest.mark.parametrize("name", ["rainbow", "ppo"])
+@on_backends("name", numpy=["rainbow"], torch=["ppo"], tensorflow=["rainbow"])
 def test_evaluating_needs_no_framework(backend, name, tmp_path):
     agent = built(name, backend)
     graphrl.train(agent, steps=100, out=tmp_path)

@@ -71,7 +71,7 @@ def runner(form, path):
 def test_the_exported_policy_acts_as_the_agent_does(tmp_path, case, form):
     env, fields = CASES[case]
     warmup = {} if case == "ppo" else {"warmup_steps": 40}
-    agent = make_agent(env, "tensorflow", **warmup | fields, batch_size=2, sequence_steps=4)
+    agent = make_agent(env, **warmup | fields, batch_size=2, sequence_steps=4)
     graphrl.train(agent, env, 48)
     agent.save(tmp_path / "saved", policy_only=True)
     inputs = graphrl.export(

@@ -3,7 +3,7 @@ import os
 import signal
 import subprocess
 import sys
-import time
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -13,8 +13,17 @@ import graphrl
 from graphrl import Agent, Callback, DataError, Evaluate, SpecError
 from graphrl.cli import main
 from graphrl.runs.metrics import read_metrics
-from tests.helpers import Counter, Crowd, assert_same_weights, dense, make_agent, memory_size
+from tests.helpers import (
+    Counter,
+    Crowd,
+    assert_same_weights,
+    dense,
+    make_agent,
+    memory_size,
+    on_backends,
+)
 
+ROOT = Path(__file__).parents[2]
 SPEC = {
     "type": "dqn",
     "network": dense(8),
@@ -127,26 +136,7 @@ def test_the_run_resumes_after_fifty_kills(tmp_path):
     """With a save after every tenth step, most of a run's time is spent saving."""
     run = RUN | {"checkpoint_every_seconds": 0, "log_every_steps": 10, "steps": 10**6}
     (tmp_path / "spec.json").write_text(json.dumps(SPEC | {"update_every_steps": 10, "run": run}))
-    manifest, rng, during_a_save = (
-        tmp_path / "run/latest/checkpoint.json",
-        np.random.default_rng(0),
-        0,
-    )
-
-    def written():
-        return manifest.exists() and manifest.stat().st_mtime_ns
-
-    for kill in range(50):
-        before = written()
-        process = start(tmp_path, *(["--resume", "run"] if kill else ["spec.json", "--out", "run"]))
-        while written() == before:
-            assert process.poll() is None, process.stderr.read()
-            time.sleep(0.001)
-        time.sleep(rng.uniform(0, 0.03))
-        process.kill()
-        process.communicate()
-        during_a_save += len(list(manifest.parent.iterdir())) > 2
-    assert during_a_save >= 5
+    subprocess.run([sys.executable, "-m", "tests.runs.killing", tmp_path], cwd=ROOT, check=True)
     total = Agent.load(tmp_path / "run", "numpy").steps + 100
     assert main(["train", "--resume", str(tmp_path / "run"), "--steps", str(total)]) == 0
     whole = Agent.from_spec(tmp_path / "spec.json", backend="numpy")
@@ -186,7 +176,10 @@ def test_a_failure_saves_the_steps_before_it(tmp_path):
     assert (Agent.load(tmp_path, "numpy").steps, memory_size(agent)) == (3, 3)
 
 
-@pytest.mark.parametrize("kind", ["dqn", "vdn", "qtran", "had3qn"])
+KINDS = ["dqn", "vdn", "qtran", "had3qn"]
+
+
+@on_backends("kind", numpy=KINDS, torch=KINDS, tensorflow=["dqn"])
 def test_update_hooks_see_each_update_and_change_nothing(backend, kind):
     class Watch(Callback):
         def __init__(self):

@@ -9,7 +9,14 @@ from gymnasium.wrappers import TransformObservation
 
 import graphrl
 from graphrl.spaces import Discrete
-from tests.helpers import Counter, assert_same_weights, dense, make_agent, stored
+from tests.helpers import (
+    Counter,
+    assert_same_weights,
+    dense,
+    make_agent,
+    stored,
+    without_tensorflow,
+)
 
 MODES = [(mode, wrapped) for mode in AutoresetMode for wrapped in (False, True)]
 
@@ -111,6 +118,7 @@ def test_no_update_is_skipped_with_many_environments(backend, num_envs):
     assert (result.steps, result.updates) == (1296, 300)
 
 
+@without_tensorflow
 def test_evaluation_changes_nothing(backend):
     fields = {
         "warmup_steps": 40,
@@ -159,6 +167,8 @@ def test_an_endless_episode_does_not_hang_evaluation(monkeypatch):
         graphrl.evaluate(make_agent(Counter(-1)), Counter(-1))
 
 
+# scripts/check-install learns it on NumPy.
+@pytest.mark.parametrize("backend", ["tensorflow"], indirect=True)
 def test_cartpole_is_learned(backend):
     agent = graphrl.Agent.from_spec("dqn_cartpole", backend=backend)
     graphrl.train(agent, steps=10_000)
