@@ -17,13 +17,12 @@ import numpy as np
 
 from graphrl import tree
 from graphrl.host import Distribution, Host, Stream
+from graphrl.tensor import Operand
+from graphrl.tensor import Tensor as Tensor
 from graphrl.tree import Tree
 
 if TYPE_CHECKING:
     from graphrl.graph.frame import Frame
-
-Tensor = Any
-"""A NumPy array, a PyTorch tensor or a TensorFlow tensor, as the executor chooses."""
 
 Shape = Sequence[int]
 Axis = int | tuple[int, ...] | None
@@ -153,13 +152,13 @@ def unpack(flat: Tensor, shapes: Sequence[Shape], sizes: Sequence[int]) -> Seque
 
 
 @primitive
-def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+def where(condition: Tensor, x: Operand, y: Operand) -> Tensor:
     """`x` where the condition holds, else `y`. One of the two may be a Python number."""
     return np.where(condition, x, y)
 
 
 @primitive
-def clip(x: Tensor, low: float, high: float) -> Tensor:
+def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
     """`x` limited to a range between two Python numbers or fed scalars."""
     return np.minimum(np.maximum(x, low), high)
 
@@ -423,12 +422,12 @@ def switch(index: Tensor, branches: Sequence[Callable[[], Tree]]) -> Tree:
     return cond(index < half, lambda: switch(index, lower), lambda: switch(index - half, upper))
 
 
-def minimum(x: Tensor, y: Tensor) -> Tensor:
+def minimum(x: Tensor, y: Operand) -> Tensor:
     """The lesser of each pair. `y` may be a Python number; at a tie, `x` gets the gradient."""
     return where(x <= y, x, y)
 
 
-def maximum(x: Tensor, y: Tensor) -> Tensor:
+def maximum(x: Tensor, y: Operand) -> Tensor:
     """The greater of each pair. `y` may be a Python number; at a tie, `x` gets the gradient."""
     return where(x >= y, x, y)
 

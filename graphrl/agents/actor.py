@@ -81,7 +81,7 @@ class Actor:
         reward = self.placement.algorithm.reward_in(step)
         if following.mask is not None:
             following, terminated = self._settle_dead_ends(step)
-        if len(reward):
+        if reward.shape[0]:
             self._move_on(rows, actions, reward, terminated, following)
         if step.restarted is not None and step.first is not None:
             self.restart(step.restarted, step.first)

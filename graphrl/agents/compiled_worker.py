@@ -103,7 +103,7 @@ class CompiledWorker:
                 clock.due_at,
                 Moment(host.run_steps, host.updates, started, agent.learner.metrics),
             )
-            progress: Progress = function(*inputs)
+            progress = function(*inputs)  # A `Progress` of NumPy arrays.
             ticks, seconds = progress.ticks.item(), time.perf_counter() - started
             envs.state, self.actor.episodes = progress.state, progress.episodes
             finished = self._finish(progress, ticks)
@@ -151,7 +151,7 @@ class CompiledWorker:
 
     def _finish(self, progress: Progress, ticks: int) -> list[_Event]:
         """Bring the worker's running episodes up to date, and list those that ended."""
-        worker, scores = self.worker, progress.scores[:ticks]
+        worker, scores = self.worker, np.asarray(progress.scores)[:ticks]
         ends, rows = np.nonzero(~np.isnan(scores))
         starts, finished = worker.start_ticks.tolist(), list[_Event]()
         columns = (ends + 1).tolist(), rows.tolist(), scores[ends, rows].tolist()
@@ -159,6 +159,6 @@ class CompiledWorker:
             episode = Finished(row, score, worker.ticks + tick - starts[row], {})
             finished.append((tick, worker.on_episode_end, episode))
             starts[row] = worker.ticks + tick
-        worker.returns[:], worker.start_ticks[:] = progress.returns, starts
+        worker.returns[:], worker.start_ticks[:] = np.asarray(progress.returns), starts
         worker.ticks += ticks
         return finished

@@ -88,7 +88,7 @@ class Learner:
 
     def assess(self, steps: Transition) -> Tree:
         """Value the steps of a rollout, wherever so many are quickest."""
-        return self.placement.acting("assess", len(steps.reward))(steps)
+        return self.placement.acting("assess", steps.reward.shape[0])(steps)
 
     def learn_from(self, batches: AnyBatch, count: int) -> tuple[np.ndarray, np.ndarray | None]:
         """Update on a batch, or on `count` stacked ones. Returns the metrics and the errors."""

@@ -32,6 +32,7 @@ from graphrl.graph.episodes import States, with_episode_state
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
 from graphrl.spaces.codec import Observed, Step
+from graphrl.tensor import required
 from graphrl.tree import Tree
 
 AnyBatch = Batch | RolloutBatch
@@ -250,7 +251,7 @@ class Algorithm(Component, type=None):
 
     def reward_in(self, step: Step | Result) -> Tensor:
         """The reward of a step that `observe` is to be given."""
-        return step.agent_rewards if self.reward_shape else step.reward
+        return required(step.agent_rewards) if self.reward_shape else step.reward
 
     @graph_fn
     def start(self, first: Observed, is_seen: bool = True) -> Episodes:

@@ -4,6 +4,8 @@ import dataclasses
 import functools
 from collections.abc import Callable
 
+import numpy as np
+
 from graphrl.algorithms.base import Algorithm, Decision, Episodes
 from graphrl.components.batches import Batch
 from graphrl.components.memories.transitions import use_masks
@@ -84,7 +86,8 @@ def build(algorithm: Algorithm, codec: Codec, seed: int) -> Builder:
 
 def _shapes(states: States) -> dict[str, tuple[tuple[int, ...], str]]:
     return {
-        path: ((x.shape[0] // BATCH_SIZE, *x.shape[1:]), x.dtype.name) for path, x in states.items()
+        path: ((x.shape[0] // BATCH_SIZE, *x.shape[1:]), np.asarray(x).dtype.name)
+        for path, x in states.items()
     }
 
 

@@ -21,6 +21,7 @@ from graphrl.errors import BuildError
 from graphrl.graph import Component
 from graphrl.ops import Tensor
 from graphrl.spaces.team_codec import MAX_JOINT_ACTIONS
+from graphrl.tensor import required
 
 
 class HAD3QN(TeamQLearning, type="had3qn"):
@@ -88,7 +89,7 @@ class HAD3QN(TeamQLearning, type="had3qn"):
         if self.mode == "greedy":
             action = greedy(self.q_values(batch.observation), batch.mask)
         targets = sequential_targets(
-            critic(state), action, batch.mask, alive, self.order(), self.sizes
+            critic(state), action, required(batch.mask), alive, self.order(), self.sizes
         )
 
         # No target depends on an agent's step, so all the steps can come from one backward pass.

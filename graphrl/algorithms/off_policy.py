@@ -20,6 +20,7 @@ from graphrl.graph import Builder, EntryPoint
 from graphrl.graph.builder import BATCH_SIZE
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
+from graphrl.tensor import required
 from graphrl.tree import Tree
 
 _SEQUENCE_STEPS = 32
@@ -65,7 +66,7 @@ class OffPolicy(Algorithm, type=None):
 
     def errors(self, batch: Batch) -> Tensor:
         """The errors that give samples their priority, without a step."""
-        return self.loss(batch)[1][1]
+        return required(self.loss(batch)[1][1])
 
     def compose(self, space: AnySpace, branches: Branches) -> None:
         super().compose(space, branches)

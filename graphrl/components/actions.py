@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import TypeGuard
 
 import numpy as np
 
@@ -23,7 +24,7 @@ def unrestricted(branches: Branches, count: int) -> Tensor:
     return mask
 
 
-def restricts(mask: Tensor | None) -> bool:
+def restricts(mask: Tensor | None) -> TypeGuard[Tensor]:
     """False if the mask is known to rule nothing out, so that applying it can be skipped."""
     return mask is not None and mask is not ops.active.get().all_true
 

@@ -48,9 +48,9 @@ def in_order(network: Callable[[Tree], Tree], observation: Tree) -> Tree:
     outputs, _ = with_episode_state(
         states, network, _by_rows(observation.observations), timeline=timeline
     )
-    if observation.rows is None:
+    if (rows := observation.rows) is None:
         return outputs
-    return tree.map_leaves(lambda x: ops.take(x, observation.rows), outputs)
+    return tree.map_leaves(lambda x: ops.take(x, rows), outputs)
 
 
 def _each_step(function: Callable[[Tree], Tree] | None, observation: Tree) -> Tree:

@@ -1,5 +1,8 @@
 """Learning from demonstrations."""
 
+import functools
+import operator
+
 from pydantic import NonNegativeFloat, NonNegativeInt
 
 from graphrl import ops
@@ -9,6 +12,7 @@ from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
 from graphrl.spec import Spec
 from graphrl.spec_files import FilePath
+from graphrl.tensor import required
 
 
 class Demonstrations(Component):
@@ -44,10 +48,10 @@ class DQfD(Demonstrations, type="dqfd"):
     @graph_fn
     def margin_loss(self, q_values: Tensor, batch: Batch) -> Tensor:
         """The large-margin loss [B, K], which is zero for the agent's own steps."""
-        assert batch.demonstrated is not None
-        hinge = large_margin(q_values, batch.action, batch.margin, batch.mask)
-        return hinge * batch.demonstrated[:, None]
+        hinge = large_margin(q_values, batch.action, required(batch.margin), batch.mask)
+        return hinge * required(batch.demonstrated)[:, None]
 
     def l2_loss(self, network: Component) -> Tensor:
         """The sum of the network's squared parameters."""
-        return sum(ops.sum(v.value * v.value) for v in network.variables() if v.trainable)
+        squares = (ops.sum(v.value * v.value) for v in network.variables() if v.trainable)
+        return functools.reduce(operator.add, squares)

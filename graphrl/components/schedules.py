@@ -11,6 +11,7 @@ from graphrl import ops
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
 from graphrl.spec import Spec
+from graphrl.tensor import Native
 
 _PERCENTAGE = r"^\d*\.?\d+ ?%$"
 _GROWTH = 1.5
@@ -103,7 +104,8 @@ class Constant(Schedule):
         return self.value == 0
 
     @graph_fn
-    def now(self) -> Tensor:
+    def now(self) -> Native:
+        """A Python number, which serves as a scalar."""
         return self.value
 
 

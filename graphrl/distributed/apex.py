@@ -92,7 +92,9 @@ class ApeX(Sampling):
                 _, errors = self.learner.learn_from(batches, self.per_draw)
                 self.owed -= self.per_draw
                 if errors is not None and not self.shards.is_lost(call):
-                    settled = Settlement(drawn.slots.ravel(), priorities(drawn, errors), inserted)
+                    settled = Settlement(
+                        drawn.slots.ravel(), np.asarray(priorities(drawn, errors)), inserted
+                    )
                     self.settlements[call.number].append(settled)
         return self.agent.updates > earlier
 

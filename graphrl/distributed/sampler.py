@@ -95,7 +95,7 @@ class Sampler:
             written = {variable for entry in acting for variable in entry.writes}
             self.statistics = executor.get(written - set(memory.variables()))
         ended = [episode._replace(info=portable(episode.info)) for episode in self.ended]
-        report = Report(len(slots), ended, self.statistics, agent.codec.masks_come_in_info)
+        report = Report(slots.shape[0], ended, self.statistics, agent.codec.masks_come_in_info)
         self.ended.clear()
         return report, fragment
 
@@ -112,5 +112,6 @@ def _errors(algorithm: OffPolicy, slots: np.ndarray) -> np.ndarray:
         chosen = slots[(places == buffer.window.length - 1) | (memory.successors(slots) == slots)]
     batch, drawn = buffer.batch_of(Sample(memory.read(chosen), chosen))
     by_slot = np.zeros(memory.capacity, np.float32)
-    by_slot[drawn.slots.ravel()] = priorities(drawn, algorithm.errors(algorithm.prepared(batch)))
+    found = priorities(drawn, algorithm.errors(algorithm.prepared(batch)))
+    by_slot[np.asarray(drawn.slots).ravel()] = np.asarray(found)
     return by_slot[slots]

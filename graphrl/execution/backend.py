@@ -10,7 +10,8 @@ from graphrl import ops, tree
 from graphrl.execution.replicas import ThreadedReplicas, means_in_memory
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
-from graphrl.ops import Primitives, Tensor
+from graphrl.ops import Primitives
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 Function = Callable[..., Tree]
@@ -27,11 +28,11 @@ class Backend:
     is_slowed_by_storages = False
     """Whether it compiles or captures only those entry points that use no storage."""
 
-    def store(self, table: np.ndarray) -> Tensor:
+    def store(self, table: np.ndarray) -> Native:
         """A table as a tensor that can be changed in place."""
         return self.primitives["constant"](table)
 
-    def to_host(self, tensor: Tensor) -> np.ndarray:
+    def to_host(self, tensor: Native) -> np.ndarray:
         """A tensor as a NumPy array, which may share its memory."""
         return np.asarray(tensor)
 
@@ -91,8 +92,8 @@ def _resize_weights(
 
 
 def resize_by_products(
-    planes: Tensor, height: int, width: int, method: Literal["area", "bilinear"]
-) -> Tensor:
+    planes: Native, height: int, width: int, method: Literal["area", "bilinear"]
+) -> Native:
     """`ops.resize` as two matrix products, for backends that cannot call OpenCV."""
     weights = _resize_weights((planes.shape[1], planes.shape[2]), (height, width), method)
     resized = ops.cast(planes, "float32")

@@ -18,8 +18,8 @@ from graphrl.graph import Component, Graph, Mode, Storage, Variable
 from graphrl.graph.frame import Frame, Values
 from graphrl.graph.variable import stored
 from graphrl.host import Host
-from graphrl.ops import Tensor
 from graphrl.spec import unknown
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 _REUSED_BYTES = 31 * 2**20
@@ -51,13 +51,13 @@ class _Side(Frame):
         super().__init__(primitives, values, mode, executor.host)
         self.copies.append(self.other)
 
-    def load(self, variable: Variable) -> Tensor:
+    def load(self, variable: Variable) -> Native:
         if isinstance(variable, Storage):
             return self._move(variable)
         bring = self.backend.to_host if self.on_host else self.primitives["constant"]
         return bring(self.other[variable])
 
-    def _move(self, storage: Storage) -> Tensor:
+    def _move(self, storage: Storage) -> Native:
         table = self.other.get(storage)
         if not self.on_host:
             table = self.backend.store(

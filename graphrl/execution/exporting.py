@@ -16,9 +16,10 @@ from graphrl.execution.choosing import check_backend, load_backend
 from graphrl.execution.executor import Executor
 from graphrl.graph.frame import Frame
 from graphrl.host import Host, Stream
-from graphrl.ops import Primitives, Shape, Tensor
+from graphrl.ops import Primitives, Shape
+from graphrl.tensor import Native
 
-Policy = Callable[[dict[str, Tensor]], dict[str, Tensor]]
+Policy = Callable[[dict[str, Native]], dict[str, Native]]
 
 
 def _frozen(executor: Executor, primitives: Primitives, policy: Policy) -> Policy:
@@ -26,16 +27,16 @@ def _frozen(executor: Executor, primitives: Primitives, policy: Policy) -> Polic
     weights = executor.get(variables.values())
 
     class Constants(Frame):
-        def read(self, variable: Any) -> Tensor:
+        def read(self, variable: Any) -> Native:
             self.values[variable] = primitives["constant"](weights[variable.path])
             return self.values[variable]
 
-        def feed(self, function: Any, shape: Any) -> Tensor:
+        def feed(self, function: Any, shape: Any) -> Native:
             raise DataError(
                 "the greedy policy draws, counts or follows a schedule; it has no fixed form"
             )
 
-        def draw(self, stream: Stream, shape: Shape) -> Tensor:
+        def draw(self, stream: Stream, shape: Shape) -> Native:
             return self.feed(None, shape)
 
     return lambda given: Constants(primitives, {}, "evaluate", Host(0)).run(policy, given)
@@ -45,14 +46,14 @@ def _for_any_batch(
     policy: Policy,
     inputs: dict[str, np.ndarray],
     vectorize: Callable[..., Any],
-    reshape: Callable[..., Tensor],
+    reshape: Callable[..., Native],
 ) -> Policy:
     """A policy for one environment, as one for any number of them.
 
     Graph functions know the size of their batch, so the framework has to vectorise them.
     """
 
-    def batched(given: dict[str, Tensor]) -> dict[str, Tensor]:
+    def batched(given: dict[str, Native]) -> dict[str, Native]:
         each = {name: reshape(given[name], (-1, *x.shape)) for name, x in inputs.items()}
         results = vectorize(policy, each)
         return {name: reshape(x, (-1, *x.shape[2:])) for name, x in results.items()}
@@ -79,7 +80,7 @@ def _onnx_program(
         shapes = (tuple({0: batch if len(x) == 1 else len(x) * batch} for x in inputs.values()),)
 
     class Module(torch.nn.Module):  # type: ignore[name-defined, misc]
-        def forward(self, *given: Tensor) -> tuple[Tensor, ...]:
+        def forward(self, *given: Native) -> tuple[Native, ...]:
             return tuple(frozen(dict(zip(inputs, given, strict=True))).values())
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # It lists the libraries that it lacks.

@@ -12,8 +12,8 @@ from graphrl.execution.choosing import load_backend
 from graphrl.graph import Component, Variable, graph_fn
 from graphrl.graph.frame import current_builder
 from graphrl.graph.provenance import origin_of, tag
-from graphrl.ops import Tensor
 from graphrl.spaces import Box
+from graphrl.tensor import Native
 
 # To call a module with other weights, PyTorch swaps them into it. So replicas must take turns.
 _ONE_CALL_AT_A_TIME = threading.RLock()
@@ -48,12 +48,12 @@ class Foreign(Component, type=None):
         self.weights = {name: variable(array, True) for name, array in weights.items()}
         self.fixed = {name: variable(array, False) for name, array in fixed.items()}
 
-    def apply(self, weights: dict[str, Tensor], fixed: dict[str, Tensor], inputs: Tensor) -> Tensor:
+    def apply(self, weights: dict[str, Native], fixed: dict[str, Native], inputs: Native) -> Native:
         """The model's output, on the framework's tensors."""
         raise NotImplementedError
 
     @graph_fn
-    def __call__(self, inputs: Tensor) -> Tensor:
+    def __call__(self, inputs: Native) -> Native:
         weights, fixed = tree.map_leaves(
             lambda variable: variable.value, (self.weights, self.fixed)
         )
@@ -81,7 +81,7 @@ class TorchModule(Foreign):
         weights = {name: x for name, x in arrays.items() if tensors[name].requires_grad}
         self.adopt(weights, {name: x for name, x in arrays.items() if name not in weights})
 
-    def apply(self, weights: dict[str, Tensor], fixed: dict[str, Tensor], inputs: Tensor) -> Tensor:
+    def apply(self, weights: dict[str, Native], fixed: dict[str, Native], inputs: Native) -> Native:
         with _ONE_CALL_AT_A_TIME:
             return self.torch.func.functional_call(self.module, weights | fixed, (inputs,))
 
@@ -101,7 +101,7 @@ class KerasLayer(Foreign):
         )
         self.adopt(weights, fixed)
 
-    def apply(self, weights: dict[str, Tensor], fixed: dict[str, Tensor], inputs: Tensor) -> Tensor:
+    def apply(self, weights: dict[str, Native], fixed: dict[str, Native], inputs: Native) -> Native:
         return self.layer.stateless_call(
             [*weights.values()], [*fixed.values()], inputs, training=False
         )[0]

@@ -11,28 +11,29 @@ from graphrl import tree
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame, Values
 from graphrl.graph.variable import stored
-from graphrl.ops import Replica, Tensor
+from graphrl.ops import Replica
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 if TYPE_CHECKING:
     from graphrl.execution.backend import Backend
 
-Mean = Callable[[Tensor], Tensor]
+Mean = Callable[[Native], Native]
 
 
 def means_in_memory(
-    count: int, beside: Callable[[Tensor, Tensor], Tensor] = lambda value, own: value
+    count: int, beside: Callable[[Native, Native], Native] = lambda value, own: value
 ) -> list[Mean]:
     """For each of so many threads, a function that waits for all their values and averages them.
 
     `beside(value, own)` brings a value to the device of a thread's own.
     """
     values, barrier = (
-        list[Tensor]([None] * count),
+        list[Native]([None] * count),
         threading.Barrier(count),
     )
 
-    def mean(number: int, x: Tensor) -> Tensor:
+    def mean(number: int, x: Native) -> Native:
         values[number] = x
         barrier.wait()
         first, *others = (beside(value, x) for value in values)
@@ -65,7 +66,7 @@ class ThreadedReplicas:
         self.in_step: Values = {}
         self.pool, self.gate = ThreadPoolExecutor(len(backends)), threading.Barrier(len(backends))
 
-    def _meet(self, mean: Mean, x: Tensor) -> Tensor:
+    def _meet(self, mean: Mean, x: Native) -> Native:
         self.gate.wait()  # If one has failed, the others stop here and do not wait for it.
         return mean(x)
 

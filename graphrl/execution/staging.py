@@ -17,7 +17,8 @@ from graphrl.graph import EntryPoint, Storage, Variable
 from graphrl.graph.frame import Frame, Values
 from graphrl.graph.variable import stored
 from graphrl.host import Host, Stream
-from graphrl.ops import Replica, Shape, Tensor
+from graphrl.ops import Replica, Shape
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 MAX_TRACES = 8
@@ -66,28 +67,28 @@ class Feeds:
 class Trace(Frame):
     """The frame while tracing. Without `tapes` it is a trial, which shows how long they must be."""
 
-    def __init__(self, owner: "StaticFunction", tapes: dict[Tape, Tensor] | None) -> None:
+    def __init__(self, owner: "StaticFunction", tapes: dict[Tape, Native] | None) -> None:
         outer = owner.frame
         super().__init__(outer.primitives, {}, outer.mode, outer.host)
         self.owner, self.tapes = owner, tapes
         self.feeds = Feeds()
         self.lengths = dict.fromkeys(owner.tapes, 1)
-        self.starts: dict[Tape, Tensor | int] = dict.fromkeys(owner.tapes, 0)
+        self.starts: dict[Tape, Native | int] = dict.fromkeys(owner.tapes, 0)
         """Where reading stood when a loop's body was last entered or left."""
         self.offsets = dict.fromkeys(owner.tapes, 0)
         self.most_runs = 1
         """How often the part that is being traced can run in one call."""
 
-    def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
+    def feed(self, function: Callable[[Host], Any], shape: Shape) -> Native:
         scalar = function if not shape or math.prod(shape) > 1 else lambda x: function(x).item()
         self.feeds.feeds.append(_Feed(scalar, math.prod(shape)))
         return self._next(None, shape)
 
-    def draw(self, stream: Stream, shape: tuple[int, ...]) -> Tensor:
+    def draw(self, stream: Stream, shape: tuple[int, ...]) -> Native:
         self.feeds.draws[stream] += math.prod(shape)
         return self._next(stream, shape)
 
-    def _next(self, tape: Tape, shape: Shape) -> Tensor:
+    def _next(self, tape: Tape, shape: Shape) -> Native:
         size, start = math.prod(shape), self.starts[tape] + self.offsets[tape]
         self.offsets[tape] += size
         self.lengths[tape] += size * self.most_runs
@@ -95,7 +96,7 @@ class Trace(Frame):
             return ops.constant(np.full(shape, 0.5, tape.dtype if tape else np.float32))
         return ops.reshape(self.cut(self.tapes[tape], start, size), shape)
 
-    def cut(self, tape: Tensor, start: Tensor | int, size: int) -> Tensor:
+    def cut(self, tape: Native, start: Native | int, size: int) -> Native:
         """A piece of a tape."""
         return tape[start : start + size]
 
@@ -110,7 +111,7 @@ class Trace(Frame):
         yield
         self.feeds, self.most_runs = outer
 
-    def next_count(self) -> Tensor:
+    def next_count(self) -> Native:
         """The count of the loop whose `loop_body` follows."""
         return self._next(None, ())
 
@@ -123,17 +124,17 @@ class Trace(Frame):
             self.values.clear()
             self.values.update(values)
 
-    def branch(self, function: Callable[[], Tree]) -> tuple[Tree, list[Tensor]]:
+    def branch(self, function: Callable[[], Tree]) -> tuple[Tree, list[Native]]:
         """A branch's result, and what it leaves in the variables that any branch assigns."""
         return self.scoped(lambda: (function(), [v.value for v in self.owner.branch_writes]))
 
-    def after_branch(self, result: Tree, values: list[Tensor]) -> Tree:
+    def after_branch(self, result: Tree, values: list[Native]) -> Tree:
         """Take over what `branch` gave."""
         for variable, value in zip(self.owner.branch_writes, values, strict=True):
             self.write(variable, value)
         return result
 
-    def scatter(self, storage: Storage, index: Tensor, rows: Tensor) -> None:
+    def scatter(self, storage: Storage, index: Native, rows: Native) -> None:
         self.values[storage] = ops.scatter(storage.value, index, rows)
 
 
@@ -149,11 +150,11 @@ class Compiled:
 
     def pure(
         self,
-        state: list[Tensor],
-        given: list[Tensor],
-        tapes: list[Tensor] | None,
+        state: list[Native],
+        given: list[Native],
+        tapes: list[Native] | None,
         replica: Replica = _ALONE,
-    ) -> list[Tensor]:
+    ) -> list[Native]:
         """The new values of the variables that are assigned, then the outputs."""
         owner, remaining = self.owner, iter(given)
         by_name = None if tapes is None else dict(zip(owner.tapes, tapes, strict=True))
@@ -181,7 +182,7 @@ class Compiled:
             size = sum(feeds.draws[stream] * count for feeds, count in runs.items())
             tape[:size] = host.draw(stream, size)
 
-    def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
+    def run(self, state: list[Native], arrays: list[np.ndarray]) -> list[Native]:
         """Call the compiled form, on these arguments and on `tapes`."""
         raise NotImplementedError
 
@@ -194,7 +195,7 @@ class StaticFunction:
         entry: EntryPoint,
         frame: Frame,
         compiler: Callable[["StaticFunction", Tree], Compiled],
-        to_host: Callable[[Tensor], np.ndarray],
+        to_host: Callable[[Native], np.ndarray],
     ) -> None:
         self.entry, self.frame, self.compiler, self.to_host = entry, frame, compiler, to_host
         self.reads, self.writes = stored(entry.reads), stored(entry.writes)
@@ -205,7 +206,7 @@ class StaticFunction:
         self.tapes: list[Tape] = [None, *self.streams]
         self.traces: dict[Hashable, Compiled] = {}
 
-    def state(self) -> list[Tensor]:
+    def state(self) -> list[Native]:
         """The values of the variables that are read."""
         values: Values = self.frame.values
         return [values[v] if v in values else self.frame.read(v) for v in self.reads]

@@ -19,6 +19,7 @@ from graphrl.graph.storage import Storage
 from graphrl.graph.variable import Counter, Pack, Variable
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Box, Ranked
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 BATCH_SIZE, TIME_STEPS = 7, 11
@@ -277,7 +278,7 @@ class Builder:
         return BuildError("\n".join(lines))
 
 
-def _arrays(values: Tree) -> list[Tensor]:
+def _arrays(values: Tree) -> list[Native]:
     return [x for x in tree.leaves(values) if isinstance(x, tree.ARRAYS)]
 
 

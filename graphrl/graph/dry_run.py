@@ -14,14 +14,15 @@ from graphrl.graph.provenance import Origin, origin_of, passing_on, tag
 from graphrl.graph.storage import Storage
 from graphrl.graph.variable import Counter, Variable
 from graphrl.host import Host, Stream
-from graphrl.ops import Axis, Primitives, Tensor
+from graphrl.ops import Axis, Primitives
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 if TYPE_CHECKING:
     from graphrl.graph.builder import Builder
 
 
-class _Unkept(dict[Variable, Tensor]):
+class _Unkept(dict[Variable, Native]):
     """Values that are read anew each time, so that each read can be noted."""
 
     def get(self, variable: Variable, default: object = None) -> None:
@@ -55,9 +56,9 @@ class DryRun(Frame):
         super().__init__(primitives, _Unkept(), entry.mode, Host(0))
         self.builder, self.intercept, self.entry = builder, builder.call, entry
         self._inside: list[Literal["cond", "while_loop"]] = []
-        self._placeholders: dict[int, tuple[Tensor, Storage]] = {}
+        self._placeholders: dict[int, tuple[Native, Storage]] = {}
 
-    def read(self, variable: Variable) -> Tensor:
+    def read(self, variable: Variable) -> Native:
         if not variable.path:
             raise BuildError("a variable must be set as an attribute in create_variables")
         self.entry.reads[variable] = None
@@ -67,7 +68,7 @@ class DryRun(Frame):
         origin = Origin(weights=frozenset([variable] if is_tracked else []), batched=False)
         return tag(self.builder.initial_value(variable), origin)
 
-    def _placeholder(self, storage: Storage) -> Tensor:
+    def _placeholder(self, storage: Storage) -> Native:
         """A table that takes no memory, with a valid member in each row."""
         known = spaces.categories(storage.space)
         row = np.asarray(0 if known is None else known[0], storage.dtype)
@@ -77,13 +78,13 @@ class DryRun(Frame):
         self._placeholders[id(table)] = table, storage
         return table
 
-    def _take(self, table: Tensor, index: Tensor) -> Tensor:
+    def _take(self, table: Native, index: Native) -> Native:
         rows = self._take_rows(table, index)
         if id(table) not in self._placeholders:
             return rows
         return self.builder.read_from(self._placeholders[id(table)][1], rows)
 
-    def write(self, variable: Variable, value: Tensor) -> None:
+    def write(self, variable: Variable, value: Native) -> None:
         if isinstance(variable, Storage):
             raise BuildError(f"{variable.path} is a storage; change it with scatter")
         if self.untracked is not None and variable.trainable:
@@ -91,18 +92,18 @@ class DryRun(Frame):
             raise BuildError(f"{variable.path} is trained, but is assigned inside a loss; {advice}")
         self._note_write(variable, ops.check_shape(value, variable.shape))
 
-    def scatter(self, storage: Storage, index: Tensor, rows: Tensor) -> None:
+    def scatter(self, storage: Storage, index: Native, rows: Native) -> None:
         self._note_write(storage, ops.check_shape(rows, (index.shape[0], *storage.shape[1:])))
         self.builder.wrote(storage)
 
-    def _note_write(self, variable: Variable, value: Tensor) -> None:
+    def _note_write(self, variable: Variable, value: Native) -> None:
         if value.dtype != variable.dtype:
             raise BuildError(f"{variable.path} is {variable.dtype}, but is assigned {value.dtype}")
         self.entry.reads[variable] = self.entry.writes[variable] = None
         if "cond" in self._inside:
             self.entry.branch_writes[variable] = None
 
-    def draw(self, stream: Stream, shape: tuple[int, ...]) -> Tensor:
+    def draw(self, stream: Stream, shape: tuple[int, ...]) -> Native:
         if self._inside:
             raise BuildError(f"there is a draw inside ops.{self._inside[-1]}; draw before it")
         self.entry.streams[stream] = None
@@ -113,7 +114,7 @@ class DryRun(Frame):
     def repeat(self, loop: Loop, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
         return _same_form(carry, body(carry), "a loop's body changes the shapes or dtypes")
 
-    def unless_spoilt(self, is_sound: Tensor, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
+    def unless_spoilt(self, is_sound: Native, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
         return body(carry)
 
     def variable_of(self, counter: Counter) -> Variable | None:
@@ -122,21 +123,21 @@ class DryRun(Frame):
             self.builder.adopt_variable(counter.variable, counter.path)
         return counter.variable
 
-    def _linear(self, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    def _linear(self, x: Native, kernel: Native, bias: Native) -> Native:
         self.entry.products += x.size * bias.shape[-1]
         return ops.REFERENCE["linear"](x, kernel, bias)
 
-    def _conv2d(self, images: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
+    def _conv2d(self, images: Native, kernel: Native, bias: Native, stride: int) -> Native:
         result = ops.REFERENCE["conv2d"](images, kernel, bias, stride)
         self.entry.products += result.size * kernel[..., 0].size
         self.entry.convolves = True
         return result
 
-    def _argsort(self, x: Tensor) -> Tensor:
+    def _argsort(self, x: Native) -> Native:
         self.entry.sorts = True
         return ops.REFERENCE["argsort"](x)
 
-    def _stop_gradient(self, x: Tensor) -> Tensor:
+    def _stop_gradient(self, x: Native) -> Native:
         origin = origin_of(x)
         return tag(x, origin._replace(weights=frozenset())) if origin.weights else x
 
@@ -147,7 +148,7 @@ class DryRun(Frame):
         self._inside.pop()
 
     def _cond(
-        self, condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
+        self, condition: Native, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
     ) -> Tree:
         with self._within("cond"):
             first, second = if_true(), if_false()
@@ -157,7 +158,7 @@ class DryRun(Frame):
         )
 
     def _while_loop(
-        self, condition: Callable[[Tree], Tensor], body: Callable[[Tree], Tree], carry: Tree
+        self, condition: Callable[[Tree], Native], body: Callable[[Tree], Tree], carry: Tree
     ) -> Tree:
         self.entry.loops = True
         with self._within("while_loop"):
@@ -173,8 +174,8 @@ class DryRun(Frame):
         return carry, tree.map_leaves(lambda x: ops.stack([x] * length), output)
 
     def _value_and_grad(
-        self, function: Callable[[list[Tensor]], tuple[Tensor, Tree]], inputs: Sequence[Tensor]
-    ) -> tuple[Tensor, Tree, Sequence[Tensor]]:
+        self, function: Callable[[list[Native]], tuple[Native, Tree]], inputs: Sequence[Native]
+    ) -> tuple[Native, Tree, Sequence[Native]]:
         loss, extras = function(list(inputs))
         origin = Origin(origin_of(loss).calls, batched=False)
         return ops.check_shape(loss, ()), extras, tag([np.zeros_like(x) for x in inputs], origin)
@@ -186,10 +187,10 @@ def _same_form(first: Tree, second: Tree, problem: str) -> Tree:
     return second
 
 
-def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
+def _reduction(reduce: Callable[..., Native]) -> Callable[..., Native]:
     """A reduction that knows when it takes the batch axis away."""
 
-    def call(x: Tensor, axis: Axis = None, keepdims: bool = False) -> Tensor:
+    def call(x: Native, axis: Axis = None, keepdims: bool = False) -> Native:
         result = reduce(x, axis, keepdims)
         if keepdims or (axis is not None and not {0, -x.ndim} & set(np.ravel(axis))):
             return result

@@ -13,6 +13,7 @@ from graphrl.graph.storage import Storage
 from graphrl.graph.variable import Counter, Pack, Variable
 from graphrl.host import SAMPLING, Host, Stream
 from graphrl.ops import Primitives, Replica, Shape, Tensor
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from graphrl.graph.component import Component
 
 Mode = Literal["collect", "learn", "evaluate"]
-Values = dict[Variable, Tensor]
+Values = dict[Variable, Native]
 Intercept = Callable[
     ["Component", str, Callable[..., Tree], tuple[Tree, ...], dict[str, Tree]], Tree
 ]

@@ -9,6 +9,7 @@ from graphrl.graph.frame_columns import MIN_SHARED_BYTES, FrameColumn, FramePool
 from graphrl.graph.variable import Variable
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace
+from graphrl.tensor import Native
 
 
 class Storage(Variable):
@@ -41,6 +42,11 @@ class Storage(Variable):
         self.pool: FramePool | None = None
         if self.row_bytes >= MIN_SHARED_BYTES and dtype != "float64":
             self.pool = twin.pool if twin else FramePool(self.shape[1:], np.dtype(dtype))
+
+    @property
+    def value(self) -> Native:
+        """The table. On the host it is an array, or a column of frames."""
+        return super().value
 
     def scatter(self, index: Tensor, rows: Tensor) -> None:
         """Write `rows` [B, ...] at `index` [B]. Which row a repeated index gets is left open."""

@@ -9,6 +9,7 @@ from graphrl import ops
 from graphrl.errors import BuildError
 from graphrl.host import Host
 from graphrl.ops import Tensor
+from graphrl.tensor import Native
 
 Initializer = Callable[[tuple[int, ...], np.random.Generator], np.ndarray]
 
@@ -110,5 +111,7 @@ class Counter:
     def read(self, function: Callable[[int], float]) -> Tensor:
         """A function of the count, as a scalar."""
         if (variable := _current().variable_of(self)) is not None:
-            return ops.cast(function(ops.cast(variable.value, "float64")), "float32")
+            count: Native = ops.cast(variable.value, "float64")  # The function does arithmetic.
+            value: Native = function(count)
+            return ops.cast(value, "float32")
         return ops.feed(lambda host: function(host.counts.get(self.path, 0)))

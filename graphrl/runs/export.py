@@ -20,9 +20,9 @@ from graphrl.tree import Tree
 Format = Literal["onnx", "saved_model"]
 
 
-def _named(prefix: str, values: Tree) -> dict[str, Tensor]:
+def _named(prefix: str, values: Tree) -> dict[str, np.ndarray]:
     """Leaves by names that both formats allow, such as `observation_camera_0`."""
-    named: dict[str, Tensor] = {}
+    named: dict[str, np.ndarray] = {}
     for key, value in tree.keyed_leaves(values).items():
         name = re.sub(r"[^A-Za-z0-9_]", "_", f"{prefix}_{key}" if key else prefix)
         named[f"{name}_{len(named)}" if name in named else name] = value
@@ -76,7 +76,7 @@ def export(
     )
     inputs |= {MASK_KEY: legal} if agent.uses_masks else {}
 
-    def policy(given: dict[str, Tensor]) -> dict[str, Tensor]:
+    def policy(given: dict[str, Tensor]) -> dict[str, np.ndarray]:
         values = (given[name] for name in inputs)
         seen, before = tree.unflatten(observation, values), tree.unflatten(states, values)
         real = ops.constant(legal)

@@ -19,6 +19,7 @@ from graphrl.spaces.structure import (
     split_readable,
     unbounded,
 )
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 MASK_KEY = "action_mask"
@@ -32,7 +33,7 @@ class Observed(NamedTuple):
     """A batch of observations, and their legal actions [B, K, A] or None if all are legal."""
 
     observation: Tree
-    mask: np.ndarray | None
+    mask: Native | None
 
 
 Rows = slice | np.ndarray

@@ -120,4 +120,4 @@ class Breakout(Environment, type=None):
     def render(self, state: Game) -> np.ndarray:
         colors = np.array([[90, 160, 255], [255, 255, 255], [70, 70, 70], [220, 90, 60]], np.uint8)
         screen = self.observe(Game(*(np.asarray(x)[None] for x in state)))[0]
-        return (screen[..., None] * colors).max(2).repeat(32, 0).repeat(32, 1)
+        return (np.asarray(screen)[..., None] * colors).max(2).repeat(32, 0).repeat(32, 1)

@@ -134,7 +134,7 @@ class _Trial:
         if (shared := team.global_state(state)) is not None:
             if not _is_batch(shared):
                 raise self._wrong("global_state", "one tensor with a batch axis", shared)
-            dtype = np.uint8 if shared.dtype == np.uint8 else np.float32
+            dtype = np.uint8 if np.asarray(shared).dtype == np.uint8 else np.float32
             self.state_space = spaces.unbounded(shared.shape[1:], dtype)
 
     def _check_observation(self, space: AnySpace, observation: Tree) -> None:

@@ -12,6 +12,7 @@ from graphrl.errors import BuildError
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Dict, Tuple
 from graphrl.spaces.codec import MASK_KEY, Codec
+from graphrl.tensor import required
 from graphrl.tree import Tree
 
 ALONE = ""
@@ -151,10 +152,10 @@ class Episodes:
             if mask is not None:
                 stuck = is_stuck(mask)
                 terminated = terminated | (stuck if present is None else stuck & present)
-        by_agent = reward if isinstance(reward, dict) else dict.fromkeys(self.players, reward)
+        by_agent: Tree = reward if isinstance(reward, dict) else dict.fromkeys(self.players, reward)
         rewards = {agent: _batch(by_agent[agent], count, "float32") for agent in self.players}
         if self.team is not None and (before := self.team.present(state.environment)):
-            staying: list[Tensor] = [view.present for view in views.values()]
+            staying = [required(view.present) for view in views.values()]
             terminated = terminated | ~functools.reduce(operator.or_, staying)
             for agent, view in views.items():
                 took_part = ops.cast(before[agent], "bool") | view.present

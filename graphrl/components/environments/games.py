@@ -109,7 +109,7 @@ class Matrix(_Cooperative, type=None):
 
     @graph_fn
     def step(self, state: Tensor, action: dict[str, Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        joint: Tensor = 0
+        joint = ops.zeros(state.shape[:1], "int64")
         for agent, size in zip(self._agents, self._table.shape, strict=True):
             joint = joint * size + action[agent]
         reward = ops.take(ops.constant(self._table.ravel()), joint)

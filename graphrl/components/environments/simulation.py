@@ -25,6 +25,7 @@ from graphrl.spaces import Box, Dict, MultiBinary
 from graphrl.spaces.codec import MASK_KEY, Codec, Observed
 from graphrl.spaces.structure import Leaf, is_bytes
 from graphrl.spaces.team_codec import TeamCodec
+from graphrl.tensor import required
 from graphrl.tree import Tree
 
 
@@ -138,14 +139,14 @@ class Simulation(Component, type=None):
         if members[0][1].present is None:
             alive = ops.constant(np.ones((count, len(members)), bool))
         else:
-            alive = ops.stack([view.present for _, view in members], 1)
+            alive = ops.stack([required(view.present) for _, view in members], 1)
         if terminated is not None:
             alive = alive & ~terminated[:, None]
         stacked = ops.stack([_as_row(*member, parts["agents"]) for member in members], 1)
         zero = ops.zeros((), parts["agents"].dtype.name)
         observation = {"agents": ops.where(_widened(alive, stacked), stacked, zero), "alive": alive}
         if codec.state_space is not None and self.episodes.team is not None:
-            shared = self.episodes.team.global_state(state.environment)
+            shared = required(self.episodes.team.global_state(state.environment))
             observation["state"] = ops.cast(shared, spaces.graph_dtype(codec.state_space).name)
         return Observed({key: observation[key] for key in parts}, _team_mask(codec, views, alive))
 

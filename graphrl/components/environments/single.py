@@ -16,6 +16,7 @@ from graphrl.host import SAMPLERS, Host
 from graphrl.spaces import AnySpace, Box, Discrete
 from graphrl.spaces.reading import Reader
 from graphrl.spaces.structure import Leaf
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 _Result = TypeVar("_Result")
@@ -75,7 +76,7 @@ class SingleEpisode:
 
     def step(
         self, generator: np.random.Generator, action: Any
-    ) -> tuple[dict[str, View], dict[str, np.ndarray], bool, bool]:
+    ) -> tuple[dict[str, View], dict[str, Native], bool, bool]:
         """The views, the rewards, and whether the episode terminated and whether it was cut."""
         batch = tree.map_leaves(_graph_action, self._action_leaves, self._read([action]))
         outcome = draw_from(generator, self.episodes.step, self.state, batch)

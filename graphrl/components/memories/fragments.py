@@ -8,6 +8,7 @@ import numpy as np
 from graphrl import tree
 from graphrl.components.memories.memory import NO_RECORD, Memory
 from graphrl.graph import Storage
+from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
 
@@ -19,7 +20,7 @@ class Fragment(NamedTuple):
     length: int
     records: Tree
     previous: np.ndarray | None
-    priorities: np.ndarray | None
+    priorities: Tensor | None
 
 
 class Held(NamedTuple):
@@ -39,8 +40,8 @@ class Held(NamedTuple):
 
 def held(memory: Memory) -> Held:
     """Which records a memory holds."""
-    permanent = 0 if memory.permanent is None else int(memory.permanent.value)
-    end = int(memory.inserted.value)
+    permanent = 0 if memory.permanent is None else int(np.asarray(memory.permanent.value))
+    end = int(np.asarray(memory.inserted.value))
     return Held(permanent, max(0, end - memory.capacity) + permanent, end)
 
 

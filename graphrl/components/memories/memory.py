@@ -3,6 +3,7 @@
 import inspect
 from typing import ClassVar, NamedTuple
 
+import numpy as np
 from pydantic import PositiveInt
 
 from graphrl import ops, spaces, tree
@@ -79,11 +80,15 @@ class Memory(Component, type=None):
 
     def column(self, space: AnySpace, twin: Storage | None = None) -> Storage:
         """A storage with a row for each slot."""
-        return Storage(self.capacity, space, filled=lambda: int(self.size()), twin=twin)
+        return Storage(self.capacity, space, filled=self.size_on_host, twin=twin)
 
     def size(self) -> Tensor:
         """How many records there are. They lie in the slots below that number."""
         return ops.minimum(self.inserted.value, self.capacity)
+
+    def size_on_host(self) -> int:
+        """`size` as a Python number, which only the host can give."""
+        return int(np.asarray(self.size()))
 
     def slots_of(self, numbers: Tensor) -> Tensor:
         """Where the records with these numbers are stored."""

@@ -35,7 +35,7 @@ class Prioritized(Memory):
 
     def create_variables(self, records: AnySpace, previous: AnySpace | None = None) -> None:
         super().create_variables(records, previous)
-        self.tree = sum_tree.levels(self.capacity, lambda: int(self.size()))
+        self.tree = sum_tree.levels(self.capacity, self.size_on_host)
         """A record's mass is its priority to the power of alpha."""
         self.largest_mass = Variable((), 1.0, trainable=False, dtype="float64")
         self.least_mass = Variable((), -1.0, trainable=False, dtype="float64")

@@ -19,7 +19,7 @@ def total(terms: Iterable[Tensor]) -> Tensor:
     return functools.reduce(operator.add, terms)
 
 
-def joined(tensors: list[Tensor]) -> Tensor:
+def joined(tensors: list[Tensor]) -> Tree:
     """Tensors [B, any] side by side; None if there are none."""
     if len(tensors) < 2:
         return tensors[0] if tensors else None

@@ -1,6 +1,8 @@
 """Preprocessors for images."""
 
+import functools
 import math
+import operator
 from typing import Literal
 
 import numpy as np
@@ -49,9 +51,11 @@ class GrayScale(Layer, type="grayscale"):
             terms = (
                 ops.cast(inputs[..., k], "int32") * w for k, w in enumerate(self.fixed_weights)
             )
-            gray = ops.cast(sum(terms, _FIXED_ONE // 2) // _FIXED_ONE, "uint8")
+            total = functools.reduce(operator.add, terms) + _FIXED_ONE // 2
+            gray = ops.cast(total // _FIXED_ONE, "uint8")
         else:
-            gray = sum(inputs[..., k] * weight for k, weight in enumerate(self.weights))
+            terms = (inputs[..., k] * weight for k, weight in enumerate(self.weights))
+            gray = functools.reduce(operator.add, terms)
         return gray[..., None] if self.keep_rank else gray
 
 

@@ -10,6 +10,7 @@ from graphrl.components.values.heads import ActionHead
 from graphrl.errors import BuildError
 from graphrl.graph import Component, graph_fn
 from graphrl.ops import Tensor
+from graphrl.tree import Tree
 
 Head = Any
 """The component that `Value.make_head` returned, online or target."""
@@ -22,11 +23,11 @@ class Estimate(NamedTuple):
 
     q: Tensor
     """Expected returns [B, K, A]."""
-    atoms: Tensor = None
+    atoms: Tree = None
     """The distribution [B, K, A, N], in the value's own form."""
-    levels: Tensor = None
+    levels: Tree = None
     """For quantiles, their levels [B, N] or [1, N]."""
-    log_masses: Tensor = None
+    log_masses: Tree = None
     """For quantiles that are not equally likely, their log-probabilities [B, N]."""
 
     def at(self, action: Tensor) -> "Estimate":

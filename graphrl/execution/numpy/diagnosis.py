@@ -17,7 +17,7 @@ from graphrl.execution.numpy.gradients import value_and_grad
 from graphrl.graph import Component, Storage, Variable
 from graphrl.graph.builder import LIBRARIES
 from graphrl.graph.frame import Frame
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 _HUGE = 1e15
@@ -46,10 +46,10 @@ class _Scratch(Frame):
         self.executor, self.intercept = executor, self._call
         self.running: list[Component] = []
 
-    def load(self, variable: Variable) -> Tensor:
+    def load(self, variable: Variable) -> Native:
         return self.executor.call_on_host(lambda: variable.value)
 
-    def scatter(self, storage: Storage, index: Tensor, rows: Tensor) -> None:
+    def scatter(self, storage: Storage, index: Native, rows: Native) -> None:
         pass
 
     def _call(

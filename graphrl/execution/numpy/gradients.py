@@ -16,7 +16,8 @@ from autograd.tracer import getval, trace
 
 from graphrl import ops, tree
 from graphrl.execution.backend import resize_by_products
-from graphrl.ops import REFERENCE, Primitives, Tensor
+from graphrl.ops import REFERENCE, Primitives
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 _PRIMITIVES: Primitives = dict(REFERENCE)
@@ -147,11 +148,11 @@ def _constant(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *arguments: function(*map(getval, arguments))
 
 
-def _cast(x: Tensor, dtype: str) -> Tensor:
+def _cast(x: Native, dtype: str) -> Native:
     return x if x.dtype == dtype else getval(x).astype(dtype)
 
 
-def _resize(planes: Tensor, *arguments: Any) -> Tensor:
+def _resize(planes: Native, *arguments: Any) -> Native:
     return (REFERENCE["resize"] if getval(planes) is planes else resize_by_products)(
         planes, *arguments
     )
@@ -177,10 +178,10 @@ def _collect(found: list[Any], position: int, gradient: Any) -> float:
 
 
 def value_and_grad(
-    function: Callable[[list[Tensor]], tuple[Tensor, Tree]],
-    inputs: Sequence[Tensor],
+    function: Callable[[list[Native]], tuple[Native, Tree]],
+    inputs: Sequence[Native],
     node: type[VJPNode] = VJPNode,
-) -> tuple[Tensor, Tree, Sequence[Tensor]]:
+) -> tuple[Native, Tree, Sequence[Native]]:
     """`ops.value_and_grad` on NumPy. A `node` records each operation."""
     frame = ops.active.get()
     found: list[Any] = [None] * len(inputs)
@@ -188,7 +189,7 @@ def value_and_grad(
 
     # autograd differentiates by one argument, and is slow if that is a list. So each input is tied
     # to one scalar handle, and its gradient is collected on the way there.
-    def traced(handle: Any) -> Tensor:
+    def traced(handle: Any) -> Native:
         nonlocal extras
         loss, extras = function([_tie(handle, x, found, i) for i, x in enumerate(inputs)])
         return loss

@@ -9,24 +9,24 @@ from collections.abc import Callable
 import numpy as np
 
 from graphrl.execution.numpy.symbols import Symbol, as_typed, examples
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 
 Expression = tuple[str, tuple[object, ...]]
 """A template, and the values for its places."""
 
 
-def _is_scalar(x: Tensor) -> bool:
+def _is_scalar(x: Native) -> bool:
     return isinstance(value := examples(x), (np.ndarray, np.generic)) and not value.ndim
 
 
-def _where(result: np.ndarray, condition: Tensor, *choices: Tensor) -> Expression | None:
+def _where(result: np.ndarray, condition: Native, *choices: Native) -> Expression | None:
     x, y = (as_typed(choice, result) for choice in choices)
     if not result.ndim and all(_is_scalar(z) and z.dtype == result.dtype for z in (x, y)):
         return "({} if {} else {})[()]", (x, condition, y)
     return "{}({}, {}, {})", (np.where, condition, x, y)
 
 
-def _take(result: np.ndarray, table: Tensor, index: Tensor) -> Expression | None:
+def _take(result: np.ndarray, table: Native, index: Native) -> Expression | None:
     is_element = _is_scalar(index) and not result.ndim
     return "{}[{}]" if is_element else "{}.take({}, 0)", (table, index)
 

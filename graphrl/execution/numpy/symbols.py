@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphrl import tree
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 _COUNTING = operator.add, operator.sub, operator.mod
@@ -89,7 +89,7 @@ def examples(value: Tree) -> Tree:
     return tree.map_leaves(lambda x: x.example if isinstance(x, Symbol) else x, value)
 
 
-def as_typed(number: Tensor, result: object) -> Tensor:
+def as_typed(number: Native, result: object) -> Native:
     """A Python number in the dtype of a result, if NumPy would convert it so; else as it is."""
     if type(number) not in (bool, int, float) or not isinstance(result, (np.ndarray, np.generic)):
         return number
@@ -101,7 +101,7 @@ def as_typed(number: Tensor, result: object) -> Tensor:
     return typed if result.ndim else typed[()]
 
 
-def _element(x: Tensor) -> Tensor | None:
+def _element(x: Native) -> Native | None:
     """An int64 of any shape with one element as a scalar, if that takes no work."""
     if not isinstance(x, Symbol):
         return np.int64(np.ravel(x)[0])

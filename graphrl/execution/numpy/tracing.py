@@ -21,7 +21,8 @@ from graphrl.execution.numpy.symbols import Listing, Symbol, examples, has_symbo
 from graphrl.graph import Storage, Variable
 from graphrl.graph.frame import Frame
 from graphrl.host import SAMPLERS, Host, Stream
-from graphrl.ops import Shape, Tensor
+from graphrl.ops import Shape
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 CALLS_BEFORE_TRACING = 8
@@ -45,8 +46,8 @@ class _Trace(Frame):
         self.outer, self.listing = outer, listing
         self._slices: dict[str, Symbol] = {}
 
-    def _recorded(self, name: str, function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        def call(*arguments: Tree, **options: Tree) -> Tensor:
+    def _recorded(self, name: str, function: Callable[..., Native]) -> Callable[..., Native]:
+        def call(*arguments: Tree, **options: Tree) -> Native:
             plain = functools.partial(function, **options) if options else function
             result = self.outer.run(plain, *examples(arguments))
             if not has_symbols(arguments):
@@ -58,7 +59,7 @@ class _Trace(Frame):
 
         return call
 
-    def read(self, variable: Variable) -> Tensor:
+    def read(self, variable: Variable) -> Native:
         outer = self.outer
         value = outer.run(lambda: variable.value)
         given = outer.values, variable, functools.partial(outer.run, outer.read)
@@ -67,7 +68,7 @@ class _Trace(Frame):
         )
         return self.values[variable]
 
-    def write(self, variable: Variable, value: Tensor) -> None:
+    def write(self, variable: Variable, value: Native) -> None:
         write = self.outer.write
         in_frame = write if variable.pack is None else functools.partial(self.outer.run, write)
         self.listing.add("{}({}, {})", in_frame, variable, value)
@@ -75,7 +76,7 @@ class _Trace(Frame):
             self.values.pop(stale or variable, None)
         self.values[variable] = value
 
-    def scatter(self, storage: Storage, index: Tensor, rows: Tensor) -> None:
+    def scatter(self, storage: Storage, index: Native, rows: Native) -> None:
         if len(index) == 1 and isinstance(index, Symbol):
             # NumPy sets a row several times faster by a slice than by an array.
             if index.name not in self._slices:
@@ -86,11 +87,11 @@ class _Trace(Frame):
             index = self._slices[index.name]
         self.listing.add("{}[{}] = {}", storage.value, index, rows)
 
-    def feed(self, function: Callable[[Host], Any], shape: Shape) -> Tensor:
+    def feed(self, function: Callable[[Host], Any], shape: Shape) -> Native:
         example = function(self.host)
         return self.listing.compute(example, "{}({})", function, self.outer.host, keep=True)
 
-    def draw(self, stream: Stream, shape: tuple[int, ...]) -> Tensor:
+    def draw(self, stream: Stream, shape: tuple[int, ...]) -> Native:
         given = SAMPLERS[stream.distribution], self.outer.host.generators[stream], shape
         return self.listing.compute(self.host.draw(stream, shape), "{}({}, {})", *given, keep=True)
 
@@ -117,7 +118,7 @@ class _Trace(Frame):
             self.listing.add("pass")
 
     def _cond(
-        self, condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
+        self, condition: Native, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
     ) -> Tree:
         self.listing.add("if {}:", condition)
         results = self._block(if_true)
@@ -125,7 +126,7 @@ class _Trace(Frame):
         return self._block(if_false, results)
 
     def _while_loop(
-        self, condition: Callable[[Tree], Tensor], body: Callable[[Tree], Tree], carry: Tree
+        self, condition: Callable[[Tree], Native], body: Callable[[Tree], Tree], carry: Tree
     ) -> Tree:
         carried = tree.map_leaves(self.listing.symbol, examples(carry))
         self._assign(carried, carry)

@@ -7,6 +7,8 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from graphrl.tensor import Native
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Else it reports the GPUs that are not there.
 
 import numpy as np
@@ -28,14 +30,13 @@ from graphrl.execution.tensorflow.runtimes import (
 )
 from graphrl.graph import EntryPoint, Storage
 from graphrl.graph.frame import Frame
-from graphrl.ops import Tensor
 from graphrl.tree import Tree
 
 _MAX_ONE_THREAD_PRODUCTS = 5_000_000
 _COSINE_SERIES = [(-1) ** k / math.factorial(2 * k) for k in reversed(range(8))]
 
 
-def _pick(x: Tensor, index: Tensor) -> Tensor:
+def _pick(x: Native, index: Native) -> Native:
     axis = index.ndim
     choices = tf.range(x.shape[axis], dtype=index.dtype)
     chosen = tf.reshape(
@@ -46,7 +47,7 @@ def _pick(x: Tensor, index: Tensor) -> Tensor:
     return reduce(tf.where(chosen, x, tf.zeros((), x.dtype)), axis)
 
 
-def _cos(x: Tensor) -> Tensor:
+def _cos(x: Native) -> Native:
     # XLA's own is not vectorised on a CPU, and would take most of an IQN update.
     half_turns = tf.cast(x, tf.float64) / math.pi
     whole = tf.stop_gradient(tf.floor(half_turns + 0.5))
@@ -55,29 +56,29 @@ def _cos(x: Tensor) -> Tensor:
     return sign * tf.math.polyval(_COSINE_SERIES, rest * rest)
 
 
-def _joined(tensors: Sequence[Tensor]) -> Tensor:
+def _joined(tensors: Sequence[Native]) -> Native:
     return tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)
 
 
-def _pack(tensors: Sequence[Tensor]) -> Tensor:
+def _pack(tensors: Sequence[Native]) -> Native:
     # Fused with its neighbours, XLA's concatenation goes element by element and takes longer than
     # the rest of an update. Between barriers it is a plain copy.
     parts = xla.optimization_barrier(*[tf.reshape(x, [-1]) for x in tensors])
     return xla.optimization_barrier(tf.concat(parts, 0))[0]
 
 
-def _where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
+def _where(condition: Native, x: Native, y: Native) -> Native:
     dtype = (x if tf.is_tensor(x) else y).dtype
     return tf.where(condition, tf.convert_to_tensor(x, dtype), tf.convert_to_tensor(y, dtype))
 
 
-def _pool2d(images: Tensor, size: int, stride: int, mode: str) -> Tensor:
+def _pool2d(images: Native, size: int, stride: int, mode: str) -> Native:
     return (tf.nn.max_pool2d if mode == "max" else tf.nn.avg_pool2d)(images, size, stride, "VALID")
 
 
 def _value_and_grad(
-    function: Callable[[list[Tensor]], tuple[Tensor, Tree]], inputs: Sequence[Tensor]
-) -> tuple[Tensor, Tree, Sequence[Tensor]]:
+    function: Callable[[list[Native]], tuple[Native, Tree]], inputs: Sequence[Native]
+) -> tuple[Native, Tree, Sequence[Native]]:
     tracked = [tf.identity(x) for x in inputs]
     loss, extras = function(tracked)
     gradients = tf.gradients(loss, tracked, unconnected_gradients="zero")
@@ -177,7 +178,7 @@ class TensorFlowBackend(Backend):
                 frame.primitives["conv2d"] = conv2d_as_product
         return frame
 
-    def store(self, table: np.ndarray) -> Tensor:
+    def store(self, table: np.ndarray) -> Native:
         return Table(table, self.runtime)
 
     def has_gpu(self) -> bool:

@@ -13,7 +13,7 @@ from graphrl.execution.tensorflow.runtimes import Runtime
 from graphrl.execution.tensorflow.sharing import SharedFunction
 from graphrl.execution.tensorflow.tracing import TensorFlowTrace
 from graphrl.graph import Storage, Variable
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 _ALIGNMENT = 64
@@ -26,7 +26,7 @@ class XlaCompiled(Compiled):
     trace_class = TensorFlowTrace
     uses_xla = True
 
-    def traced(self, state: list[Tensor], given: list[Tensor], tapes: list[Tensor]) -> list[Tensor]:
+    def traced(self, state: list[Native], given: list[Native], tapes: list[Native]) -> list[Native]:
         """What the graph computes."""
         given_for, writes, kept = (
             dict(zip(self.owner.reads, state, strict=True)),
@@ -74,10 +74,10 @@ class XlaCompiled(Compiled):
         start = -memory.ctypes.data % _ALIGNMENT
         return memory[start : start + size].view(dtype).reshape(shape)
 
-    def _tensors(self) -> list[Tensor]:
+    def _tensors(self) -> list[Native]:
         return [_from_dlpack(array.__dlpack__()) for array in (*self.arrays, *self.tapes)]
 
-    def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
+    def run(self, state: list[Native], arrays: list[np.ndarray]) -> list[Native]:
         for buffer, array in zip(self.arrays, arrays, strict=True):
             buffer[...] = array
         for position in self.storages:
@@ -85,7 +85,7 @@ class XlaCompiled(Compiled):
         return self.call([*state, *(self.given or self._tensors()), *self.captured]) or []
 
 
-def _read(handle: Tensor, storage: Storage) -> Tensor:
+def _read(handle: Native, storage: Storage) -> Native:
     table = tf.raw_ops.ReadVariableOp(resource=handle, dtype=storage.dtype)
     return tf.ensure_shape(table, storage.shape)
 

@@ -8,36 +8,36 @@ from collections.abc import Callable, Sequence
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 
 _FEW_TERMS, _FEW_ROWS, _FEW_OUTPUTS = 8, 16, 8
 
 
-def barrier(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+def barrier(tensors: Sequence[Native]) -> Sequence[Native]:
     """The same tensors. XLA neither fuses nor rewrites anything across this."""
     return xla.optimization_barrier(*tensors) if tensors else []
 
 
-def _transposed(x: Tensor) -> Tensor:
+def _transposed(x: Native) -> Native:
     """A real copy. Else XLA folds it into a product, and takes a slower kernel for that."""
     (flat,) = barrier([tf.reshape(tf.transpose(x), [-1])])
     return tf.reshape(flat, x.shape[::-1])
 
 
-def _product(x: Tensor, y: Tensor) -> Tensor:
+def _product(x: Native, y: Native) -> Native:
     rows, terms = x.shape
     if terms <= (_FEW_TERMS if rows <= _FEW_ROWS else 2):  # Calling a kernel takes longer.
         return functools.reduce(operator.add, (x[:, k, None] * y[k] for k in range(terms)))
     return x @ y
 
 
-def linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+def linear(x: Native, kernel: Native, bias: Native) -> Native:
     """`ops.linear`."""
     if len(x.shape) != 2:
         return x @ kernel + bias
 
-    def layer(x: Tensor, kernel: Tensor, bias: Tensor) -> tuple[Tensor, Callable[..., Tensor]]:
-        def backward(slope: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def layer(x: Native, kernel: Native, bias: Native) -> tuple[Native, Callable[..., Native]]:
+        def backward(slope: Native) -> tuple[Native, Native, Native]:
             if slope.shape[1] <= _FEW_OUTPUTS:
                 by_kernel = tf.transpose(barrier([_transposed(slope) @ x])[0])
             else:
@@ -49,7 +49,7 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     return tf.custom_gradient(layer)(x, kernel, bias)
 
 
-def conv2d_as_product(images: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
+def conv2d_as_product(images: Native, kernel: Native, bias: Native, stride: int) -> Native:
     """`ops.conv2d` from slices and one product. Inside a loop, XLA's own is many times slower."""
     height, width, _, filters = kernel.shape
     rows, columns = (

@@ -9,16 +9,17 @@ import operator
 
 import tensorflow as tf
 
-from graphrl.ops import Axis, Tensor
+from graphrl.ops import Axis
+from graphrl.tensor import Native
 
 _NARROW = 6
 
 
-def _is_narrow(x: Tensor) -> bool:
+def _is_narrow(x: Native) -> bool:
     return len(x.shape) > 1 and x.shape[-1] <= _NARROW
 
 
-def reduce_sum(x: Tensor, axis: Axis = None, keepdims: bool = False) -> Tensor:
+def reduce_sum(x: Native, axis: Axis = None, keepdims: bool = False) -> Native:
     """`ops.sum`."""
     rank = len(x.shape)
     axes = [] if axis is None else [a % rank for a in (axis if isinstance(axis, tuple) else [axis])]
@@ -30,7 +31,7 @@ def reduce_sum(x: Tensor, axis: Axis = None, keepdims: bool = False) -> Tensor:
     return total[..., None] if keepdims else total
 
 
-def argmax(x: Tensor) -> Tensor:
+def argmax(x: Native) -> Native:
     """`ops.argmax`."""
     if not _is_narrow(x):
         return tf.argmax(x, -1)
@@ -42,7 +43,7 @@ def argmax(x: Tensor) -> Tensor:
     return index
 
 
-def log_softmax(x: Tensor) -> Tensor:
+def log_softmax(x: Native) -> Native:
     """`ops.log_softmax`."""
     if not _is_narrow(x):
         return tf.nn.log_softmax(x)

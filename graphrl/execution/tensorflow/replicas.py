@@ -9,7 +9,8 @@ from graphrl.errors import SpecError
 from graphrl.execution.staging import StaticFunction
 from graphrl.execution.tensorflow.compiled import XlaCompiled
 from graphrl.execution.tensorflow.runtimes import usual_runtime
-from graphrl.ops import Replica, Tensor
+from graphrl.ops import Replica
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 
@@ -31,7 +32,7 @@ def strategy(kind: str, count: int) -> Any:
     return tf.distribute.MirroredStrategy(devices[:count])
 
 
-def _mean(x: Tensor) -> Tensor:
+def _mean(x: Native) -> Native:
     return tf.distribute.get_replica_context().all_reduce("MEAN", x)
 
 
@@ -44,10 +45,10 @@ class Mirrored(XlaCompiled):
         self.strategy = strategy
         super().__init__(usual_runtime(), owner, arguments)
 
-    def traced(self, state: list[Tensor], given: list[Tensor], tapes: list[Tensor]) -> list[Tensor]:
+    def traced(self, state: list[Native], given: list[Native], tapes: list[Native]) -> list[Native]:
         strategy, written = self.strategy, len(self.owner.writes)
 
-        def replica(number: int) -> list[Tensor]:
+        def replica(number: int) -> list[Native]:
             own = Replica(number, strategy.num_replicas_in_sync, _mean)
             results = self.pure(state, [x[number] for x in given], tapes, own)
             return [tf.convert_to_tensor(x) for x in results]

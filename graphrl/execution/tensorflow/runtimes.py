@@ -14,7 +14,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 
 Runtime: TypeAlias = context.Context
 
@@ -48,8 +48,8 @@ class Table:
         self._run("AssignVariableOp", 0, [self.handle, value])
 
     def _run(
-        self, name: str, results: int, inputs: list[Tensor], more: tuple[object, ...] = ()
-    ) -> list[Tensor]:
+        self, name: str, results: int, inputs: list[Native], more: tuple[object, ...] = ()
+    ) -> list[Native]:
         return execute.execute(name, results, inputs, (*self._dtype, *more), self._runtime)
 
     def __array__(self, dtype: object = None, copy: object = None) -> np.ndarray:

@@ -10,28 +10,28 @@ from graphrl.execution.tensorflow.linear import barrier
 from graphrl.graph import Storage
 from graphrl.graph.frame import Loop
 from graphrl.graph.variable import stored
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 
 class TensorFlowTrace(Trace):
     """Variables and the positions on the tapes are carried through each loop."""
 
-    def __init__(self, owner: StaticFunction, tapes: dict[Tape, Tensor] | None) -> None:
+    def __init__(self, owner: StaticFunction, tapes: dict[Tape, Native] | None) -> None:
         super().__init__(owner, tapes)
         self.writes = owner.writes
         """What may be assigned in the part that is being traced."""
-        self._is_sound: Tensor | None = None
+        self._is_sound: Native | None = None
 
-    def cut(self, tape: Tensor, start: Tensor | int, size: int) -> Tensor:
+    def cut(self, tape: Native, start: Native | int, size: int) -> Native:
         return tf.slice(tape, [start], [size])
 
     def cond(
-        self, condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
+        self, condition: Native, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
     ) -> Tree:
         form = None
 
-        def flat(function: Callable[[], Tree]) -> list[Tensor]:
+        def flat(function: Callable[[], Tree]) -> list[Native]:
             nonlocal form
             form = self.branch(function)
             return tree.leaves(form)
@@ -39,11 +39,11 @@ class TensorFlowTrace(Trace):
         leaves = tf.cond(condition, lambda: flat(if_true), lambda: flat(if_false))
         return self.after_branch(*tree.unflatten(form, tree.leaves(leaves)))
 
-    def _flat(self, carry: Tree) -> list[Tensor]:
+    def _flat(self, carry: Tree) -> list[Native]:
         """All that a loop carries: its own tensors, and the variables that may be assigned."""
         return [*tree.leaves(carry), *(variable.value for variable in self.writes)]
 
-    def _entered(self, form: Tree, leaves: Sequence[Tensor]) -> Tree:
+    def _entered(self, form: Tree, leaves: Sequence[Native]) -> Tree:
         """The inverse of `_flat`, which assigns the variables."""
         remaining = iter(leaves)
         carry = tree.unflatten(form, remaining)
@@ -52,8 +52,8 @@ class TensorFlowTrace(Trace):
         return carry
 
     def _run_body(
-        self, body: Callable[[Tree], Tree], form: Tree, leaves: Sequence[Tensor], changed: set[int]
-    ) -> list[Tensor]:
+        self, body: Callable[[Tree], Tree], form: Tree, leaves: Sequence[Native], changed: set[int]
+    ) -> list[Native]:
         """Trace a loop's body on flat values, and note the positions of those that it changes."""
         results = self._flat(body(self._entered(form, leaves)))
         changed.update(
@@ -62,13 +62,13 @@ class TensorFlowTrace(Trace):
         return results
 
     def _left(
-        self, form: Tree, first: list[Tensor], last: Sequence[Tensor], changed: set[int]
+        self, form: Tree, first: list[Native], last: Sequence[Native], changed: set[int]
     ) -> Tree:
         """The carry after a loop. What the loop only handed on stays the tensor that it was."""
         return self._entered(form, [last[i] if i in changed else x for i, x in enumerate(first)])
 
     def while_loop(
-        self, condition: Callable[[Tree], Tensor], body: Callable[[Tree], Tree], carry: Tree
+        self, condition: Callable[[Tree], Native], body: Callable[[Tree], Tree], carry: Tree
     ) -> Tree:
         first, changed = self._flat(carry), set[int]()
         last = tf.while_loop(
@@ -78,17 +78,17 @@ class TensorFlowTrace(Trace):
         )
         return self._left(carry, first, last, changed)
 
-    def _positions(self) -> list[Tensor]:
+    def _positions(self) -> list[Native]:
         return [tf.convert_to_tensor(self.starts[x] + self.offsets[x]) for x in self.starts]
 
-    def _move_to(self, positions: list[Tensor]) -> None:
+    def _move_to(self, positions: list[Native]) -> None:
         self.starts = dict(zip(self.starts, positions, strict=True))
         self.offsets = dict.fromkeys(self.starts, 0)
 
     def repeat(self, loop: Loop, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
         count = tf.cast(self.next_count(), tf.int32)
 
-        def goes_on(state: Tree) -> Tensor:
+        def goes_on(state: Tree) -> Native:
             return (state[0] < count) & loop.proceeds(state[2])
 
         def run(state: Tree) -> Tree:
@@ -111,7 +111,7 @@ class TensorFlowTrace(Trace):
         self._move_to(positions)
         return carry
 
-    def unless_spoilt(self, is_sound: Tensor, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
+    def unless_spoilt(self, is_sound: Native, body: Callable[[Tree], Tree], carry: Tree) -> Tree:
         # A branch would cost more than the body does, so this selects afterwards.
         before, self._is_sound = self._flat(carry), is_sound
         after, self._is_sound = self._flat(body(carry)), None
@@ -124,7 +124,7 @@ class TensorFlowTrace(Trace):
         ]
         return self._entered(carry, chosen)
 
-    def scatter(self, storage: Storage, index: Tensor, rows: Tensor) -> None:
+    def scatter(self, storage: Storage, index: Native, rows: Native) -> None:
         if self._is_sound is not None:  # XLA drops the rows whose index lies outside.
             index = tf.where(self._is_sound, index, storage.shape[0])
         super().scatter(storage, index, rows)
@@ -142,7 +142,7 @@ class TensorFlowTrace(Trace):
         items, form = tree.leaves(inputs), None
         length, changed = items[0].shape[0], set[int]()
 
-        def step(positions: list[Tensor], state: list[Tensor], item: list[Tensor]) -> Tree:
+        def step(positions: list[Native], state: list[Native], item: list[Native]) -> Tree:
             def run(carried: Tree) -> Tree:
                 nonlocal form
                 carried, form = body(carried, tree.unflatten(inputs, item))
@@ -161,7 +161,7 @@ class TensorFlowTrace(Trace):
         shapes = traced.structured_outputs[2]
         stacks = [tf.TensorArray(x.dtype, length, element_shape=x.shape) for x in shapes]
 
-        def iterate(index: Tensor, state: Tree, stacks: list[tf.TensorArray]) -> Tree:
+        def iterate(index: Native, state: Tree, stacks: list[tf.TensorArray]) -> Tree:
             *state, outputs = traced(*state, [tf.gather(x, index) for x in items])
             pairs = zip(stacks, outputs, strict=True)
             return index + 1, tuple(state), [stack.write(index, x) for stack, x in pairs]

@@ -10,20 +10,21 @@ from torch.nn import functional
 from graphrl import ops, tree
 from graphrl.execution.backend import Backend, resize_by_products
 from graphrl.execution.torch.linear import linear, stacked_linear
-from graphrl.ops import Shape, Tensor
+from graphrl.ops import Shape
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 _ONE = torch.ones(())
 
 
-def _constant(array: np.ndarray) -> Tensor:
+def _constant(array: np.ndarray) -> Native:
     try:
         return torch.from_numpy(array)
     except (TypeError, ValueError):  # A NumPy scalar, or a view that runs backwards.
         return torch.from_numpy(np.array(array))
 
 
-def _pick(x: Tensor, index: Tensor) -> Tensor:
+def _pick(x: Native, index: Native) -> Native:
     axis = index.ndim
     if x.ndim == axis + 1:
         return x.gather(axis, index.unsqueeze(axis)).squeeze(axis)
@@ -31,37 +32,37 @@ def _pick(x: Tensor, index: Tensor) -> Tensor:
     return x.gather(axis, spread.expand(*index.shape, 1, *x.shape[axis + 1 :])).squeeze(axis)
 
 
-def _unpack(flat: Tensor, shapes: Sequence[Shape], sizes: Sequence[int]) -> list[Tensor]:
+def _unpack(flat: Native, shapes: Sequence[Shape], sizes: Sequence[int]) -> list[Native]:
     pairs = zip(flat.split_with_sizes(sizes), shapes, strict=True)
     return [x if len(shape) == 1 else x.view(shape) for x, shape in pairs]
 
 
-def _add_over_root(x: Tensor, y: Tensor, square: Tensor, epsilon: float, factor: float) -> Tensor:
+def _add_over_root(x: Native, y: Native, square: Native, epsilon: float, factor: float) -> Native:
     # On a CPU, PyTorch's square root is several times slower than its reciprocal one.
     divisor = square.rsqrt().reciprocal_().add_(epsilon)
     return torch.addcdiv(x, y, divisor, value=factor, out=divisor)
 
 
-def _cast(x: Tensor, dtype: str) -> Tensor:
+def _cast(x: Native, dtype: str) -> Native:
     # A transposed image is cheaper to lay out while it is still bytes.
     return (x.contiguous() if x.dtype == torch.uint8 else x).to(getattr(torch, dtype))
 
 
-def _conv2d(images: Tensor, kernel: Tensor, bias: Tensor, stride: int) -> Tensor:
+def _conv2d(images: Native, kernel: Native, bias: Native, stride: int) -> Native:
     # Channels stay last in memory, which is also the faster layout.
     images = images.contiguous().permute(0, 3, 1, 2)
     kernel = kernel.permute(3, 2, 0, 1).contiguous(memory_format=torch.channels_last)
     return functional.conv2d(images, kernel, bias, stride).permute(0, 2, 3, 1)
 
 
-def _pool2d(images: Tensor, size: int, stride: int, mode: str) -> Tensor:
+def _pool2d(images: Native, size: int, stride: int, mode: str) -> Native:
     pool = functional.max_pool2d if mode == "max" else functional.avg_pool2d
     return pool(images.permute(0, 3, 1, 2), size, stride).permute(0, 2, 3, 1)
 
 
 def _value_and_grad(
-    function: Callable[[list[Tensor]], tuple[Tensor, Tree]], inputs: Sequence[Tensor]
-) -> tuple[Tensor, Tree, Sequence[Tensor]]:
+    function: Callable[[list[Native]], tuple[Native, Tree]], inputs: Sequence[Native]
+) -> tuple[Native, Tree, Sequence[Native]]:
     with torch.enable_grad():
         tracked = [x.detach().requires_grad_() for x in inputs]
         loss, extras = function(tracked)
@@ -73,8 +74,8 @@ def _value_and_grad(
     return loss.detach(), tree.map_leaves(torch.Tensor.detach, extras), gradients
 
 
-def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def reduction(x: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+def _reduction(reduce: Callable[..., Native]) -> Callable[..., Native]:
+    def reduction(x: Native, axis: Any = None, keepdims: bool = False) -> Native:
         return reduce(x) if axis is None and not keepdims else reduce(x, axis, keepdims)
 
     return reduction
@@ -143,7 +144,7 @@ class TorchBackend(Backend):
         "value_and_grad": _value_and_grad,
     }
 
-    def to_host(self, tensor: Tensor) -> np.ndarray:
+    def to_host(self, tensor: Native) -> np.ndarray:
         return tensor.numpy() if isinstance(tensor, torch.Tensor) else np.asarray(tensor)
 
     def has_gpu(self) -> bool:

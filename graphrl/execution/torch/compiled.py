@@ -12,11 +12,11 @@ from graphrl.execution.staging import Compiled, StaticFunction, Trace
 from graphrl.execution.torch.backend import TorchBackend
 from graphrl.graph import EntryPoint, Storage
 from graphrl.graph.frame import Frame
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 
-def _cond(condition: Tensor, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
+def _cond(condition: Native, if_true: Callable[[], Tree], if_false: Callable[[], Tree]) -> Tree:
     trace = ops.active.get()
     if not isinstance(trace, Trace):
         return ops.REFERENCE["cond"](condition, if_true, if_false)
@@ -39,7 +39,7 @@ class _Compiled(Compiled):
         traced = make_fx(lambda *inputs: self.pure(*inputs))(state, given, tapes)
         self.function = torch.compile(traced, dynamic=False, fullgraph=True)
 
-    def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
+    def run(self, state: list[Native], arrays: list[np.ndarray]) -> list[Native]:
         given = [torch.from_numpy(np.asarray(array, order="C")) for array in arrays]
         return self.function(state, given, list(map(torch.from_numpy, self.tapes)))
 

@@ -18,7 +18,7 @@ from graphrl.execution.torch.backend import TorchBackend
 from graphrl.execution.torch.compiled import CompiledTorchBackend, can_trace
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 from graphrl.tree import Tree
 
 _WARM_UP_RUNS = 3
@@ -56,9 +56,9 @@ class _Captured(Compiled):
     def __init__(self, backend: "CudaBackend", owner: StaticFunction, arguments: Tree) -> None:
         super().__init__(owner, arguments)
         self.backend, upload = backend, backend.primitives["constant"]
-        constants: dict[Any, Tensor] = {}
+        constants: dict[Any, Native] = {}
 
-        def constant(array: np.ndarray) -> Tensor:
+        def constant(array: np.ndarray) -> Native:
             """Nothing may be uploaded during the capture, so it takes those of the runs before."""
             if (key := (array.dtype, array.shape, array.tobytes())) not in constants:
                 constants[key] = upload(array)
@@ -78,7 +78,7 @@ class _Captured(Compiled):
         with _without_collecting():
             self.replay, self.outputs = backend.capture(lambda: self.pure(state, given, tapes))
 
-    def run(self, state: list[Tensor], arrays: list[np.ndarray]) -> list[Tensor]:
+    def run(self, state: list[Native], arrays: list[np.ndarray]) -> list[Native]:
         sources = [*state, *map(self.backend.staged, [*arrays, *self.tapes])]
         for buffer, source in zip(self.inputs, sources, strict=True):
             buffer.copy_(source, non_blocking=True)
@@ -95,10 +95,10 @@ class CudaBackend(TorchBackend):
             "constant": lambda array: on_cpu(array).to(device)
         }
 
-    def to_host(self, tensor: Tensor) -> np.ndarray:
+    def to_host(self, tensor: Native) -> np.ndarray:
         return super().to_host(tensor.cpu() if isinstance(tensor, torch.Tensor) else tensor)
 
-    def staged(self, array: np.ndarray) -> Tensor:
+    def staged(self, array: np.ndarray) -> Native:
         """A copy from which the GPU can fetch while the host goes on."""
         return TorchBackend.primitives["constant"](array).pin_memory()
 

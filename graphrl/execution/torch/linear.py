@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 
 # The kernel that torch.compile uses for dense layers. On AMD processors it is over twice as fast as
 # addmm's, but it has more overhead, and not every build has it.
@@ -12,11 +12,11 @@ _onednn_linear: Any = getattr(getattr(torch.ops.mkldnn, "_linear_pointwise", Non
 _MIN_ONEDNN_PRODUCTS = 2**24
 
 
-def _onednn_product(x: Tensor, y: Tensor, bias: Tensor | None = None) -> Tensor:
+def _onednn_product(x: Native, y: Native, bias: Native | None = None) -> Native:
     return _onednn_linear(x, y.T, bias, "none", [], "")
 
 
-def _by_inputs(slope: Tensor, kernel: Tensor) -> Tensor:
+def _by_inputs(slope: Native, kernel: Native) -> Native:
     # oneDNN copies its second factor into another layout, so that should be the smaller one.
     if 8 * len(slope) < len(kernel):
         return _onednn_product(kernel, slope.T).T.contiguous()
@@ -25,12 +25,12 @@ def _by_inputs(slope: Tensor, kernel: Tensor) -> Tensor:
 
 class _OneDnnLinear(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
-    def forward(saved: Any, x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+    def forward(saved: Any, x: Native, kernel: Native, bias: Native) -> Native:
         saved.save_for_backward(x, kernel)
         return _onednn_product(x, kernel, bias)
 
     @staticmethod
-    def backward(saved: Any, slope: Tensor) -> tuple[Tensor, ...]:
+    def backward(saved: Any, slope: Native) -> tuple[Native, ...]:
         x, kernel = saved.saved_tensors
         slope = slope.contiguous()
         needs_x, needs_kernel, needs_bias = saved.needs_input_grad
@@ -41,7 +41,7 @@ class _OneDnnLinear(torch.autograd.Function):  # type: ignore[misc]
         )
 
 
-def linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+def linear(x: Native, kernel: Native, bias: Native) -> Native:
     """`ops.linear` on a CPU."""
     if x.ndim != 2:
         return x @ kernel + bias
@@ -52,7 +52,7 @@ def linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     return _onednn_product(x, kernel, bias)
 
 
-def stacked_linear(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+def stacked_linear(x: Native, kernel: Native, bias: Native) -> Native:
     """`ops.stacked_linear` on a CPU."""
     if x.shape[1] * x.shape[2] * bias.shape[2] < _MIN_ONEDNN_PRODUCTS or _onednn_linear is None:
         return torch.baddbmm(bias, x, kernel)

@@ -8,22 +8,22 @@ from collections.abc import Callable, Sequence
 import torch
 
 from graphrl.execution.torch.backend import TorchBackend
-from graphrl.ops import Tensor
+from graphrl.tensor import Native
 
 _Axes = Sequence[int | None]
 
 
-def _operator(name: str, schema: str, plain: Callable[..., Tensor], rule: object) -> Tensor:
+def _operator(name: str, schema: str, plain: Callable[..., Native], rule: object) -> Native:
     operator = torch.library.custom_op(f"graphrl::{name}", plain, mutates_args=(), schema=schema)
     operator.register_fake(plain)
     operator.register_vmap(rule)
     return operator
 
 
-def _on_images(name: str, schema: str) -> Tensor:
+def _on_images(name: str, schema: str) -> Native:
     plain = TorchBackend.primitives[name]
 
-    def rule(_: object, axes: _Axes, images: Tensor, *settings: object) -> tuple[Tensor, int]:
+    def rule(_: object, axes: _Axes, images: Native, *settings: object) -> tuple[Native, int]:
         images = images.movedim(axes[0], 0)
         result = plain(images.flatten(0, 1), *settings)
         return result.reshape(*images.shape[:2], *result.shape[1:]), 0
@@ -32,8 +32,8 @@ def _on_images(name: str, schema: str) -> Tensor:
 
 
 def _concat_rule(
-    _: object, axes: tuple[_Axes, None], tensors: Sequence[Tensor], axis: int
-) -> tuple[Tensor, int]:
+    _: object, axes: tuple[_Axes, None], tensors: Sequence[Native], axis: int
+) -> tuple[Native, int]:
     pairs = list(zip(tensors, axes[0], strict=True))
     count = next(x.shape[place] for x, place in pairs if place is not None)
     batches = [
@@ -44,7 +44,7 @@ def _concat_rule(
 
 _concat = _operator(
     "concat",
-    "(Tensor[] tensors, int axis) -> Tensor",
+    "(Native[] tensors, int axis) -> Native",
     TorchBackend.primitives["concat"],
     _concat_rule,
 )
@@ -52,6 +52,6 @@ _concat = _operator(
 PRIMITIVES = {
     "concat": lambda tensors, axis=-1: _concat(tensors, axis),
     "stack": lambda tensors, axis=0: _concat([x.unsqueeze(axis) for x in tensors], axis),
-    "conv2d": _on_images("conv2d", "(Tensor x, Tensor kernel, Tensor bias, int stride) -> Tensor"),
-    "pool2d": _on_images("pool2d", "(Tensor x, int size, int stride, str mode) -> Tensor"),
+    "conv2d": _on_images("conv2d", "(Native x, Native kernel, Native bias, int stride) -> Native"),
+    "pool2d": _on_images("pool2d", "(Native x, int size, int stride, str mode) -> Native"),
 }
