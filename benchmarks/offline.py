@@ -49,6 +49,7 @@ def spec_of(kind: str, file: Path) -> dict[str, object]:
         "type": kind,
         "demonstrations": {"file": str(file)},
         "preprocessors": [{"type": "standardize"}],
+        "reward_preprocessors": [{"type": "scale", "factor": SETTINGS.reward_scale}],
         "network": SETTINGS.network,
         "optimizer": {"learning_rate": SETTINGS.learning_rate},
         "batch_size": SETTINGS.batch_size,
@@ -81,7 +82,7 @@ def print_row(name: str, returns: list[float]) -> None:
 def main() -> None:
     """Record the data, train on it, and print a table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2, 3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--backend", default="auto")
     parser.add_argument("--no-peer", action="store_true", help="leave d3rlpy out")
     options, episodes = parser.parse_args(), record()

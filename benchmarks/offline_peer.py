@@ -6,7 +6,7 @@ from pathlib import Path
 
 import d3rlpy
 import numpy as np
-from d3rlpy.preprocessing import MinMaxActionScaler, StandardObservationScaler
+from d3rlpy.preprocessing import MinMaxActionScaler, MultiplyRewardScaler, StandardObservationScaler
 
 from benchmarks.offline_task import SETTINGS, TYPES, score
 
@@ -35,6 +35,7 @@ def config_of(kind: str) -> d3rlpy.base.LearnableConfig:
     if kind == "bc":
         return d3rlpy.algos.BCConfig(learning_rate=rate, encoder_factory=network, **shared)
     shared |= {"gamma": SETTINGS.discount, "tau": SETTINGS.target_sync_rate}
+    shared["reward_scaler"] = MultiplyRewardScaler(SETTINGS.reward_scale)
     for part in ("actor", "critic"):
         shared |= {f"{part}_learning_rate": rate, f"{part}_encoder_factory": network}
     if kind == "iql":

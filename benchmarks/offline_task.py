@@ -14,10 +14,11 @@ _EPISODES, _FIRST_SEED = 100, 10_000
 class Settings(NamedTuple):
     """All else is as in the papers, which both libraries follow by default."""
 
-    updates: int = 10_000
+    updates: int = 5000
     network: tuple[int, ...] = (64, 64)
     batch_size: int = 256
     learning_rate: float = 1e-3
+    reward_scale: float = 0.1
     discount: float = 0.98
     target_sync_rate: float = 0.02
 
