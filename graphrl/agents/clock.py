@@ -140,7 +140,8 @@ class ReplayClock(Clock):
 
     def make_room_for_demonstrations(self, steps: int) -> None:
         memory, own = self.memory, self.spec_capacity
-        if self.algorithm.is_offline and isinstance(memory, Replay):
+        # Any other memory may have sized more than its tables by its capacity.
+        if self.algorithm.is_offline and type(memory) is Replay:
             if steps + own > memory.capacity:  # It doubles, so that many additions stay linear.
                 self._grow("demonstrations", max(steps, 2 * self.held().end) + own)
         elif steps + self.algorithm.run.num_envs > memory.capacity:

@@ -90,7 +90,7 @@ POLICIES = {
     "ornstein_uhlenbeck": SAC
     | {"exploration": {"type": "ornstein_uhlenbeck"}, "act_on": "backend"},
 }
-# These are compared in test_offline.py.
+# Each backend's update is checked by hand in test_offline.py.
 OFFLINE = {"bc", "iql", "td3_bc"}
 OTHERS = {"demonstrations", "dqfd", "target_sync"}
 # Each runs on one backend only; see test_foreign.py.
