@@ -132,11 +132,12 @@ class Delayed(Chain):
     ("kind", "space"), [("iql", Box(-3, 3)), ("iql", Discrete(5)), ("td3_bc", Box(-3, 3))]
 )
 def test_the_policy_beats_the_random_one_that_made_its_data(kind, space):
-    fields = {"optimizer": {"learning_rate": 0.01}, "target_sync_rate": 0.1, "network": [32]}
+    fields = {"optimizer": {"learning_rate": 0.002}, "critic_optimizer": {"learning_rate": 0.02}}
+    fields |= {"target_sync_rate": 0.1, "network": [32]}
     agent = offline_agent(Delayed(space), kind, episodes=200, **fields)
-    graphrl.train_offline(agent, 400)
+    graphrl.train_offline(agent, 500)
     # The best return is 1. The data has -1.2 with a Box and -0.2 with choices; cloning has no more.
-    assert graphrl.evaluate(agent, episodes=1).mean_return > 0.4
+    assert graphrl.evaluate(agent, episodes=1).mean_return > 0.5
 
 
 @pytest.mark.parametrize("memory", ["replay", "prioritized"])
