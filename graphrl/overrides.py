@@ -16,6 +16,7 @@ _CHANGEABLE = r"""
     (\w+\.)?\w*optimizer\.\w+ | exploration\.\w+ | memory\.beta | advantages\.\w+
     | discount | batch_size | update_every_steps | updates_per_round | target_sync_\w+ | double
     | epochs | clip_\w+ | target_kl | entropy_\w+ | \w+_weight | normalize_advantages
+    | target_noise\w* | dropped_quantiles | policy_every_updates
     | act_on | device | execution\.\w+
     | run\.(steps | offline | env_processes | evaluat\w+ | target_return | log_\w+)
     | run\.checkpoint_every_seconds

@@ -62,6 +62,7 @@ class Agent:
         self._batches = Batches(self.placement, codec)
         self.live = Live()
         """The environments that it runs on. They are never saved."""
+        algorithm.steps_memory.environment_method = self.live.methods(spec)
         self.episodes: dict[str, Any] | None = None
         """The episodes that `train` left under way."""
         self.mark: str | None = None

@@ -1,16 +1,19 @@
 """The environments that an agent holds between calls of `train`."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from graphrl.algorithms import Algorithm
 from graphrl.algorithms.run import Run
-from graphrl.envs import Environments, EnvSource
-from graphrl.envs.layers import members, overlap
-from graphrl.envs.making import makes_copies
+from graphrl.components.memories.memory import EnvironmentMethods
+from graphrl.envs import Environments, EnvSource, Making
+from graphrl.envs.layers import AnyEnv, members, method_of, overlap
+from graphrl.envs.making import makes_copies, one_environment
 from graphrl.envs.recipes import Origin, fingerprint, is_json
 from graphrl.envs.watching import Watch
+from graphrl.errors import DataError
 from graphrl.spaces.codec import Codec
 
 
@@ -33,13 +36,14 @@ class Live:
         self._left: tuple[object, Watch] | None = None
         self._is_training = False
         self._twin: Run | None = None
+        self._example: AnyEnv = None
         self._open, self._watching = ExitStack(), ExitStack()
         for stack in (self._open, self._watching):
             weakref.finalize(self, stack.close)
 
     def close(self) -> None:
         """Close the environments that were made from an id, and let go of the episodes."""
-        self._envs = self._key = self._left = None
+        self._envs = self._key = self._left = self._example = None
         self._watching.close()
         self._open.close()
 
@@ -120,6 +124,22 @@ class Live:
             yield run, self._envs
         finally:
             self._is_training = False
+
+    def methods(self, spec: Algorithm) -> EnvironmentMethods:
+        """Looks up the methods of whichever environment the agent has. It keeps none open."""
+        look_up = weakref.WeakMethod(self._method)
+        return lambda name: (method := look_up()) and method(spec.run, name)
+
+    def _method(self, run: Run, name: str) -> Callable[..., object] | None:
+        if self._example is None:
+            source, making = self.env if run.env is None else run.env, run.making
+            if self._envs is not None and self._envs.envs:  # These have their wrappers already.
+                source, making = self._envs.envs[0], Making()
+            if source is None:
+                advice = "set run.env, or pass the object, as in graphrl.train(agent, env, steps=0)"
+                raise DataError(f"the memory needs an environment, for its {name}; {advice}")
+            self._example = self._open.enter_context(one_environment(source, making))
+        return method_of(self._example, name)
 
     def leave_at(self, episodes: object) -> None:
         """Note that the environments stand at these episodes, until anyone's next step or reset."""

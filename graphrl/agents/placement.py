@@ -34,6 +34,8 @@ class Placement:
         algorithm = self.algorithm
         if self.is_watched:
             return "a callback looks at each update"
+        if algorithm.steps_memory.relabels:
+            return "the memory calls the environment's own code"
         if algorithm.execution.samplers or algorithm.execution.replicas > 1:
             return "batches are handed between processes or replicas"
         if isinstance(algorithm, RolloutAlgorithm) and algorithm.passes().target_kl is not None:

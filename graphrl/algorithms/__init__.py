@@ -3,6 +3,7 @@
 from graphrl.algorithms.a2c import A2C, IMPALA
 from graphrl.algorithms.base import Algorithm
 from graphrl.algorithms.bc import BC
+from graphrl.algorithms.crossq import CrossQ
 from graphrl.algorithms.dqn import DQN
 from graphrl.algorithms.execution import Execution
 from graphrl.algorithms.had3qn import HAD3QN
@@ -22,6 +23,7 @@ from graphrl.algorithms.sac import SAC
 from graphrl.algorithms.td3 import TD3
 from graphrl.algorithms.td3_bc import TD3BC
 from graphrl.algorithms.team import QMIX, VDN
+from graphrl.algorithms.tqc import TQC
 
 __all__ = [
     "A2C",
@@ -40,8 +42,10 @@ __all__ = [
     "SAC",
     "TD3",
     "TD3BC",
+    "TQC",
     "VDN",
     "Algorithm",
+    "CrossQ",
     "Execution",
     "OffPolicy",
     "OnPolicy",

@@ -192,13 +192,17 @@ class Algorithm(Component, type=None):
 
     # The parts.
 
+    def split_preprocessors(self, layers: list[Layer]) -> tuple[list[Layer], list[Layer]]:
+        """Those that run before an observation is stored, and those that run after."""
+        return split_at_memory(layers)
+
     def compose_preprocessors(self, branches: Branches) -> None:
         """Split the preprocessors into those before the memory and those after it."""
         self.refuse_episode_state("reward_preprocessors")
         layers = self.preprocessors
         if self.for_teams and layers:
             layers = [EachAgent(steps=Sequential(layers=layers))]
-        early, late = split_at_memory(layers)
+        early, late = self.split_preprocessors(layers)
         self.before_memory, self.after_memory = Sequential(layers=early), Sequential(layers=late)
         self.reward_steps = Sequential(layers=self.reward_preprocessors)
         self.branches = branches

@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import Field, NonNegativeInt, PositiveInt
 
 from graphrl.algorithms.base import Algorithm, Episodes
-from graphrl.components import Demonstrations, Exploration, Memory, Replay, TargetSync
+from graphrl.components import Demonstrations, Exploration, Layer, Memory, Replay, TargetSync
 from graphrl.components.batches import Batch
 from graphrl.components.explorations import WarmUp
 from graphrl.components.fields import PositiveFraction, SequenceSteps, Size
@@ -68,9 +68,26 @@ class OffPolicy(Algorithm, type=None):
         """The errors that give samples their priority, without a step."""
         return required(self.loss(batch)[1][1])
 
+    def split_preprocessors(self, layers: list[Layer]) -> tuple[list[Layer], list[Layer]]:
+        return self.memory.split_preprocessors(layers)
+
+    def _prepare_relabelling(self) -> None:
+        """Give the memory the reward's preprocessors, and refuse what it could not redo."""
+        obstacles = {
+            "a recurrent network or sequence_steps, as it changes single steps": self.window(),
+            "samplers, as their replay shards have no environment": self.execution.samplers,
+            "reward_preprocessors that keep statistics": self.reward_steps.variables(),
+            "modify_reward": type(self).modify_reward is not Algorithm.modify_reward,
+        }
+        for obstacle in filter(obstacles.get, obstacles):
+            raise SpecError(f"{self.memory.type_name} does not work with {obstacle}", ("memory",))
+        self.memory.reward_steps = self.reward_steps.__call__
+
     def compose(self, space: AnySpace, branches: Branches) -> None:
         super().compose(space, branches)
         self.explore_with(self.exploration)
+        if self.memory.relabels:
+            self._prepare_relabelling()
         self.warm_up = WarmUp(steps=self.warmup_steps)
         self.warm_up.prepare(branches)
         self.imitation = self.demonstrations

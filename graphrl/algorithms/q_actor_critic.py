@@ -7,8 +7,11 @@ from pydantic import NonNegativeInt, PositiveInt
 from graphrl import ops
 from graphrl.algorithms.off_policy import OffPolicy
 from graphrl.components import Adam, Constant, Critics, Dense, Layer, Optimizer
+from graphrl.components.batches import Batch
 from graphrl.components.fields import PositiveFraction, Size
 from graphrl.components.layers.defaults import default_network
+from graphrl.components.optimizers import Parts
+from graphrl.errors import BuildError
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
 from graphrl.tree import Tree
@@ -53,6 +56,11 @@ class QActorCritic(OffPolicy, type=None):
         own = (last or [_HIDDEN] * 2) if self.critic_network is None else self.critic_network
         return shared, own
 
+    def refuse_discrete(self, branches: Branches) -> None:
+        """Refuse an action space that has choices."""
+        if branches.real.size:
+            raise BuildError(f"{self.type_name} needs Box actions, not {branches.space}; use sac")
+
     def compose(self, space: AnySpace, branches: Branches) -> None:
         self.critic_optimizer = (self.critic_optimizer or self.optimizer).clone()
         super().compose(space, branches)
@@ -61,6 +69,16 @@ class QActorCritic(OffPolicy, type=None):
         """The critics that are trained."""
         critics: Critics = self.online
         return critics
+
+    def critic_parts(self) -> dict[Optimizer, Parts]:
+        """The critics, by their optimizer."""
+        assert self.critic_optimizer is not None
+        return {self.critic_optimizer: self.online_critics()}
+
+    def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss of all critics' values, and each one's errors [B, critics]."""
+        errors = ops.transpose(target - values, (1, 0))
+        return batch.weighted_mean(errors * errors), errors
 
     def critic_encoder(self) -> Layer:
         return self.online_critics().encoder

@@ -54,6 +54,10 @@ class SAC(QActorCritic):
         temperature = Temperature(initial=self.temperature)
         self.log_temperature = temperature if self.learn_temperature else temperature.frozen()
         self.temperature_optimizer = self.optimizer.clone()
+        return self.make_critics(space, branches)
+
+    def make_critics(self, space: AnySpace, branches: Branches) -> Critics:
+        """The twin critics."""
         return Critics.of(*self.critic_layers(space), branches)
 
     def choose(self, observation: Tree, mask: Tensor | None) -> Tensor:
@@ -72,50 +76,67 @@ class SAC(QActorCritic):
         return self.online.least_by_choice(self.online.features(observation))
 
     def soft_action(
-        self, observation: Tree, mask: Tensor | None
+        self, observation: Tree, mask: Tensor | None, normal: Tensor | None = None
     ) -> tuple[CriticAction, Tensor, Tensor]:
         """An action whose Box parts are drawn and whose choices stay open.
 
-        With it come its entropy and the target entropy [B].
+        With it come its entropy and the target entropy [B]. `normal` [B, width] can give the draws.
         """
         continuous, choices, entropies, targets = [], [], [], []
         parts: list[Any] = self.policy.distribution.parts
-        for part, parameters in zip(parts, self.policy(observation, mask), strict=True):
+        leaves = zip(parts, self.branches.parts, self.policy(observation, mask), strict=True)
+        for part, leaf, parameters in leaves:
             if isinstance(part, Categorical):
                 probabilities = ops.exp(ops.log_softmax(parameters))
                 choices.append(ops.reshape(probabilities, (parameters.shape[0], -1)))
                 entropies.append(part.entropy(parameters))
                 targets.append(self.entropy_share * part.largest_entropy(parameters))
             else:
-                draw, log_prob = part.sample_with_log_prob(parameters)
+                draw, log_prob = (
+                    part.sample_with_log_prob(parameters)
+                    if normal is None
+                    else part.transform(parameters, normal[:, leaf.columns])
+                )
                 continuous.append(draw)
                 entropies.append(-log_prob)
                 targets.append(self.entropy_per_amount * draw.shape[1])
         return CriticAction(joined(continuous), joined(choices)), total(entropies), total(targets)
 
+    def fixed_temperature(self) -> Tensor:
+        """The weight of entropy, without a gradient."""
+        return ops.exp(ops.stop_gradient(self.log_temperature()))
+
+    def soft_value(self, values: Tensor, bonus: Tensor) -> Tensor:
+        """What a target bootstraps from, given the critics' values and the entropy's bonus [B]."""
+        return self.pessimistic(values) + bonus
+
     def td_target(self, outcome: Outcome, temperature: Tensor) -> Tensor:
-        """The soft target [B] for both critics."""
+        """The soft target for all critics."""
         with without_gradients():
             action, entropy, _ = self.soft_action(outcome.observation, outcome.mask)
             values = self.target(self.target.features(outcome.observation), action)
-        following = self.pessimistic(values) + temperature * entropy
+        following = self.soft_value(values, temperature * entropy)
         return bellman(outcome.reward, outcome.discount, following)
+
+    def policy_losses(
+        self, batch: Batch, features: Tensor, temperature: Tensor, normal: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The policy's loss; the temperature's, whose value is zero; and the entropy [B]."""
+        action, entropy, target_entropy = self.soft_action(batch.observation, batch.mask, normal)
+        with without_gradients():  # The gradient passes through the critics, to the policy alone.
+            promised = self.online(ops.stop_gradient(features), action)
+        policy_loss = -batch.mean(self.pessimistic(promised) + temperature * entropy)
+        surplus = batch.mean(ops.stop_gradient(entropy) - target_entropy)
+        return policy_loss, only_gradient(self.log_temperature() * surplus), entropy
 
     @graph_fn
     def loss(self, batch: Batch) -> LossResult:
-        critics, log_temperature = self.online, self.log_temperature()
-        temperature = ops.exp(ops.stop_gradient(log_temperature))
+        critics, temperature = self.online, self.fixed_temperature()
         features = critics.features(batch.observation)
         values = critics(features, critics.move(batch.action))
-        errors = ops.transpose(self.td_target(batch.outcome, temperature) - values, (1, 0))
-        critic_loss = batch.weighted_mean(errors * errors)
-
-        action, entropy, target_entropy = self.soft_action(batch.observation, batch.mask)
-        with without_gradients():  # The gradient passes through the critics, to the policy alone.
-            promised = critics(ops.stop_gradient(features), action)
-        policy_loss = -batch.mean(self.pessimistic(promised) + temperature * entropy)
-        surplus = batch.mean(ops.stop_gradient(entropy) - target_entropy)
-
+        target = self.td_target(batch.outcome, temperature)
+        critic_loss, errors = self.critic_loss(batch, values, target)
+        policy_loss, temperature_loss, entropy = self.policy_losses(batch, features, temperature)
         metrics = {
             "critic_loss": critic_loss,
             "policy_loss": policy_loss,
@@ -123,14 +144,14 @@ class SAC(QActorCritic):
         }
         metrics |= {"loss": critic_loss + policy_loss, "entropy": batch.mean(entropy)}
         metrics |= {"mean_q": batch.mean(values[0]), "td_errors": errors}
-        return metrics["loss"] + only_gradient(log_temperature * surplus), (metrics, errors / 2)
+        return metrics["loss"] + temperature_loss, (metrics, errors / errors.shape[1])
 
-    def trained_parts(self) -> dict[Optimizer, Parts]:
-        assert self.critic_optimizer is not None
-        parts: dict[Optimizer, Parts] = {
-            self.optimizer: self.policy,
-            self.critic_optimizer: self.online,
-        }
+    def policy_parts(self) -> dict[Optimizer, Parts]:
+        """The policy and, if it is learned, the temperature, by their optimizers."""
+        parts: dict[Optimizer, Parts] = {self.optimizer: self.policy}
         if self.learn_temperature:
             parts[self.temperature_optimizer] = self.log_temperature
         return parts
+
+    def trained_parts(self) -> dict[Optimizer, Parts]:
+        return {self.optimizer: self.policy, **self.critic_parts(), **self.policy_parts()}

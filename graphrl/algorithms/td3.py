@@ -11,7 +11,6 @@ from graphrl.components.losses import bellman
 from graphrl.components.optimizers import Delay, Parts
 from graphrl.components.policies.networks import DeterministicPolicy
 from graphrl.components.values.base import Metrics
-from graphrl.errors import BuildError
 from graphrl.graph import Component, graph_fn, without_gradients
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
@@ -40,8 +39,7 @@ class TD3(QActorCritic):
     """Steps of the policy between moves of the target policy and critics."""
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
-        if branches.real.size:
-            raise BuildError(f"{self.type_name} needs Box actions, not {branches.space}; use sac")
+        self.refuse_discrete(branches)
         branches.check_bounded(str(self.type_name))
         self.delay = Delay(every_updates=self.policy_every_updates)
         return _Networks(
@@ -75,8 +73,7 @@ class TD3(QActorCritic):
     def loss(self, batch: Batch) -> LossResult:
         critics = self.online.critics
         values = critics(critics.features(batch.observation), critics.move(batch.action))
-        errors = ops.transpose(self.td_target(batch.outcome) - values, (1, 0))
-        loss = batch.weighted_mean(errors * errors)
+        loss, errors = self.critic_loss(batch, values, self.td_target(batch.outcome))
         metrics = {"critic_loss": loss, "mean_q": batch.mean(values[0]), "td_errors": errors}
         return loss, (metrics, errors / 2)
 
@@ -85,8 +82,7 @@ class TD3(QActorCritic):
         return -batch.mean(value)
 
     def trained_parts(self) -> dict[Optimizer, Parts]:
-        assert self.critic_optimizer is not None
-        return {self.critic_optimizer: self.online.critics}
+        return self.critic_parts()
 
     def optimize(self, batch: Batch) -> tuple[Metrics, Tensor | None]:
         """The critics step, and then, if it is its turn, the policy."""

@@ -18,7 +18,9 @@ from graphrl.components.layers.dense import Dense, Embedding, LayerNorm, NoisyDe
 from graphrl.components.layers.encoding import Concatenate, Image
 from graphrl.components.layers.initializers import initializer
 from graphrl.components.layers.recurrent import GRU, LSTM
+from graphrl.components.layers.training import BatchNorm, BatchRenorm, Dropout
 from graphrl.components.losses import Huber, Loss, Squared, bellman
+from graphrl.components.memories.hindsight import Hindsight
 from graphrl.components.memories.memory import Memory, Sample
 from graphrl.components.memories.replay import Prioritized, Replay
 from graphrl.components.memories.transitions import Transition
@@ -55,6 +57,8 @@ __all__ = [
     "Advantages",
     "Assessment",
     "Batch",
+    "BatchNorm",
+    "BatchRenorm",
     "Bernoulli",
     "Beta",
     "Binarize",
@@ -71,6 +75,7 @@ __all__ = [
     "Demonstrations",
     "Dense",
     "Distribution",
+    "Dropout",
     "Embedding",
     "EpsilonGreedy",
     "Exploration",
@@ -79,6 +84,7 @@ __all__ = [
     "FrameStack",
     "GaussianNoise",
     "GrayScale",
+    "Hindsight",
     "Huber",
     "Image",
     "Layer",

@@ -132,6 +132,14 @@ class Batch(NamedTuple):
         )
 
 
+def with_next_observations(batch: Batch) -> Tree:
+    """A batch's observations and then those of its outcomes, for one pass through a network."""
+    now, then = batch.observation, batch.outcome.observation
+    if isinstance(now, Windows):
+        return now._replace(rows=ops.concat([now.rows, then.rows]))
+    return rearrange(lambda *both: ops.concat(both, 0), now, then)
+
+
 class Assessment(NamedTuple):
     """What was made of a rollout's steps [B] before it was learned from."""
 

@@ -1,6 +1,6 @@
 """Looking through wrappers, lists and vector environments."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
@@ -48,6 +48,11 @@ def all_layers(source: EnvSource) -> Iterator[AnyEnv]:
         yield from (found := layers(env))
         if isinstance(found[-1], SyncVectorEnv):
             yield from all_layers(found[-1].envs)
+
+
+def method_of(env: AnyEnv, name: str) -> Callable[..., object] | None:
+    """The method of the outermost layer that has it, if any does."""
+    return next((getattr(layer, name) for layer in all_layers(env) if hasattr(layer, name)), None)
 
 
 def overlap(first: EnvSource, second: EnvSource) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
 from graphrl.components import environments
 from graphrl.components.environments import Environment, TeamEnvironment
@@ -20,6 +20,7 @@ from graphrl.envs.layers import (
     all_layers,
     is_ale_vector,
     is_factory,
+    layers,
     members,
     name_of,
     stacks_frames,
@@ -189,6 +190,19 @@ def inspect_environment(source: EnvSource, making: Making, for_team: bool) -> tu
         given = _spaces(env)
         codec = TeamCodec(*given, teams.state_space(env)) if for_team else Codec(*given)
         return codec, stacks_frames(env)
+
+
+@contextmanager
+def one_environment(source: EnvSource, making: Making) -> Iterator[AnyEnv]:
+    """Yield one agent's environment in this process, or its component, to ask about its rules."""
+    if (component := _component(source, making.options, False)) and not making.wrappers:
+        yield component
+        return
+    with ExitStack() as stack:
+        env = _environments(source, 1, making, False, stack)[0]
+        if isinstance(core := layers(env)[-1], AsyncVectorEnv):
+            env = stack.enter_context(closing(core.env_fns[0]()))
+        yield env
 
 
 @contextmanager

@@ -36,8 +36,6 @@ class Builder:
         self.writers: dict[Storage, Call] = {}
         self.results: Tree = None
         """What the latest entry point returned. It can serve as the next one's inputs."""
-        self.constant_depth = 0
-        """How many `without_gradients` are open."""
         self.draw_count = 0
         self._first_calls: dict[Component, tuple[list[object], str]] = {}
         """What each component's variables were created from: the spaces, and those as text."""
@@ -194,6 +192,11 @@ class Builder:
     def rearranged(self, result: Tensor, source: Tensor) -> Tensor:
         """A result with other leading axes than its source, whose members are of the same space."""
         return self._known(tag(result, origin_of(result)), Ranked(self._ranked(source).space))
+
+    def stacked(self, values: Tensor) -> Tensor:
+        """Values whose batch axis comes after one of copies."""
+        space = Ranked(spaces.unbounded(values.shape[2:], values.dtype), copies=len(values))
+        return self._known(tag(values, origin_of(values)), space)
 
     def _known(self, array: Tensor, space: Ranked) -> Tensor:
         self._spaces[id(array)] = array, space

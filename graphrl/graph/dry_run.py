@@ -64,7 +64,7 @@ class DryRun(Frame):
         self.entry.reads[variable] = None
         if isinstance(variable, Storage):
             return self._placeholder(variable)
-        is_tracked = variable.trainable and not self.builder.constant_depth
+        is_tracked = variable.trainable and not self.constant_depth
         origin = Origin(weights=frozenset([variable] if is_tracked else []), batched=False)
         return tag(self.builder.initial_value(variable), origin)
 

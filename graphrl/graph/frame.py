@@ -59,6 +59,8 @@ class Frame:
         self.replica = Replica()
         self.untracked: Values | None = None
         """While a gradient is recorded, the plain values of the variables that it is taken by."""
+        self.constant_depth = 0
+        """How many `without_gradients` are open."""
         self.episodes: StatesOfCall | None = None
 
     def run(self, function: Callable[..., _Result], *arguments: Tree) -> _Result:
@@ -145,9 +147,23 @@ def rearrange(function: Callable[..., Tensor], values: Tree, *others: Tree) -> T
     return results if builder is None else tree.map_leaves(builder.rearranged, results, values)
 
 
+def stacked(values: Tensor) -> Tensor:
+    """Mark a tensor as [copies, B, ...], so that messages and pictures show its axes as such."""
+    builder = ops.active.get().builder
+    return values if builder is None else builder.stacked(values)
+
+
 def mode() -> Mode:
     """Why the graph is running: to collect experience, to learn from it, or to evaluate."""
     return ops.active.get().mode
+
+
+def is_trained(variable: Variable) -> bool:
+    """Whether this pass belongs to an update, and is one whose gradient trains the variable."""
+    frame = ops.active.get()
+    return (
+        frame.mode == "learn" and variable in (frame.untracked or ()) and not frame.constant_depth
+    )
 
 
 def is_sampling() -> bool:
@@ -175,10 +191,8 @@ class without_gradients:
         self.values, plain = frame.values, frame.untracked or {}
         self.tracked = {variable: frame.values[variable] for variable in plain}
         frame.values.update(plain)
-        if frame.builder is not None:
-            frame.builder.constant_depth += 1
+        frame.constant_depth += 1
 
     def __exit__(self, *error: object) -> None:
         self.values.update(self.tracked)
-        if (builder := ops.active.get().builder) is not None:
-            builder.constant_depth -= 1
+        ops.active.get().constant_depth -= 1

@@ -21,6 +21,8 @@ class Ranked:
     space: AnySpace
     batch: bool = True
     time: bool = False
+    copies: int = 0
+    """For the results of several networks side by side, the length of an axis before the batch."""
 
     @classmethod
     def of(cls, space: "AnySpace | Ranked") -> "Ranked":
@@ -28,7 +30,8 @@ class Ranked:
         return space if isinstance(space, Ranked) else cls(space)
 
     def __str__(self) -> str:
-        return describe(self.space, ("B",) * self.batch + ("T",) * self.time)
+        copies = (str(self.copies),) * bool(self.copies)
+        return describe(self.space, copies + ("B",) * self.batch + ("T",) * self.time)
 
 
 class Record(Dict):

@@ -25,6 +25,9 @@ ACTIVATIONS = [
 ]
 
 LAYERS = {
+    "batch_norm": ({}, floats(2, 5)),
+    "batch_renorm": ({"warmup_passes": 0}, floats(5)),
+    "dropout": ({"rate": 0.3}, floats(2, 5)),
     "binarize": ({"threshold": 100}, BYTES),
     "clip": ({"low": -0.5}, MIXED),
     "concatenate": ({}, MIXED),
@@ -86,13 +89,16 @@ POLICIES = {
     "a2c": {"type": "a2c"},
     "impala": {"type": "impala", "rollout_steps": 40},
     "sac": (SAC := {"type": "sac", "network": dense(8), "batch_size": 8, "warmup_steps": 60}),
+    "tqc": SAC | {"type": "tqc", "quantiles": 5},
+    # Adam would blow rounding errors up wherever a batch norm makes a bias's gradient zero.
+    "crossq": SAC | {"type": "crossq", "optimizer": {"type": "sgd"}},
     "td3": SAC | {"type": "td3"},
     "ornstein_uhlenbeck": SAC
     | {"exploration": {"type": "ornstein_uhlenbeck"}, "act_on": "backend"},
 }
 # Each backend's update is checked by hand in test_offline.py.
 OFFLINE = {"bc", "iql", "td3_bc"}
-OTHERS = {"demonstrations", "dqfd", "target_sync"}
+OTHERS = {"hindsight", "demonstrations", "dqfd", "target_sync"}
 # Each runs on one backend only; see test_foreign.py.
 FOREIGN = {"keras_layer", "torch_module"}
 

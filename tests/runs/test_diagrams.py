@@ -6,7 +6,7 @@ import networkx
 import pytest
 
 import graphrl
-from graphrl.runs.diagrams import flowchart
+from graphrl.runs.diagrams import component_tree, flowchart
 
 PRIORITIZED = {"type": "dqn", "memory": {"type": "prioritized"}, "run": {"env": "CartPole-v1"}}
 ACTING = ["observation", "online/network", "online/head", "exploration", "env.step"]
@@ -59,3 +59,9 @@ def test_each_pass_through_a_network_has_its_own_box(double, online_passes):
     titles = [box.title for box in flowchart(built(PRIORITIZED | {"double": double}), "update")]
     assert titles.count("online/network") == online_passes
     assert titles.count("target/network") == 1
+
+
+def test_the_tree_shows_the_axis_of_twin_critics_before_the_batch():
+    tree = component_tree(built("sac_pendulum"))
+    assert "float32[2, B, 4] -> float32[2, B, 64]" in tree
+    assert "float32[B, 3], float32[B, 1] -> float32[2, B]" in tree

@@ -1,12 +1,15 @@
 """What all memories share: a ring of records, which can be linked within their episodes."""
 
 import inspect
+from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 from pydantic import PositiveInt
 
 from graphrl import ops, spaces, tree
+from graphrl.components.layers.base import Layer
+from graphrl.components.layers.containers import split_at_memory
 from graphrl.errors import BuildError
 from graphrl.graph import Component, Storage, Variable, graph_fn
 from graphrl.ops import Tensor
@@ -16,6 +19,8 @@ from graphrl.tree import Tree
 
 NO_RECORD = -1
 """In place of the number of a previous record, at the start of an episode."""
+
+EnvironmentMethods = Callable[[str], Callable[..., object] | None]
 
 
 class Sample(NamedTuple):
@@ -43,6 +48,8 @@ class Memory(Component, type=None):
     default_type = "replay"
     needs_links: ClassVar[bool] = False
     """Whether an algorithm must link its steps even where it has no use for that itself."""
+    relabels: ClassVar[bool] = False
+    """Whether it changes single steps as it samples them, in NumPy and so always on the host."""
 
     capacity: PositiveInt = 100_000
     """How many steps are kept."""
@@ -59,6 +66,14 @@ class Memory(Component, type=None):
         """If set, `sample` is asked for several batches of this size at once."""
         self.permanent: Variable | None = None
         """If set, it counts the first records, which are never overwritten."""
+        self.environment_method: EnvironmentMethods | None = None
+        """In an agent, it gives the environment's method of a name, if there is one."""
+        self.reward_steps: Callable[[Tensor], Tensor] | None = None
+        """For one that `relabels`, what the algorithm does to a reward before it is stored."""
+
+    def split_preprocessors(self, layers: list[Layer]) -> tuple[list[Layer], list[Layer]]:
+        """Those that run before an observation is stored, and those that run after."""
+        return split_at_memory(layers)
 
     def keep_first_records(self) -> None:
         """Have a count of `permanent` records, which starts at zero."""

@@ -108,8 +108,11 @@ class SquashedNormal(Normal):
 
     def sample_with_log_prob(self, parameters: Pair) -> Pair:
         """A draw and its log-density, both with gradients."""
+        return self.transform(parameters, ops.random_normal(parameters[0].shape))
+
+    def transform(self, parameters: Pair, standard: Tensor) -> Pair:
+        """The same from given draws of a standard normal."""
         mean, log_std = parameters
-        standard = ops.random_normal(mean.shape)
         plain = mean + ops.exp(log_std) * standard
         terms = (0.5 * standard * standard + _HALF_LOG_TAU) + log_std + _log_tanh_slope(plain)
         return ops.tanh(plain), -ops.sum(terms, 1)

@@ -14,6 +14,7 @@ from graphrl.components.layers.dense import Dense
 from graphrl.components.layers.initializers import initializer
 from graphrl.components.policies.product import by_branch, joined
 from graphrl.graph import Component, Variable, graph_fn
+from graphrl.graph.frame import stacked
 from graphrl.ops import Tensor
 from graphrl.spaces import Box, Branches
 from graphrl.tree import Tree
@@ -47,7 +48,7 @@ class StackedDense(Component, type=None):
         kernel, bias = self.kernel.value, self.bias.value
         if (count := inputs.shape[0]) < self.copies:
             kernel, bias = kernel[:count], bias[:count]
-        return activate(self.like.activation, ops.stacked_linear(inputs, kernel, bias))
+        return stacked(activate(self.like.activation, ops.stacked_linear(inputs, kernel, bias)))
 
 
 class StackedLayer(Component, type=None):
@@ -57,7 +58,7 @@ class StackedLayer(Component, type=None):
 
     @graph_fn
     def __call__(self, inputs: Tensor) -> Tensor:
-        return ops.stack([self.copies[i](inputs[i]) for i in range(inputs.shape[0])])
+        return stacked(ops.stack([self.copies[i](inputs[i]) for i in range(inputs.shape[0])]))
 
 
 class Critics(Component, type=None):
@@ -71,21 +72,34 @@ class Critics(Component, type=None):
     layers: list[StackedDense | StackedLayer]
     copies: int
     branches: Branches
+    quantiles: int | None = None
+    """For Box actions: each critic gives so many along one more axis, in place of one value."""
 
     @classmethod
     def of(
-        cls, shared: list[Layer], hidden: Sequence[Layer], branches: Branches, copies: int = 2
+        cls,
+        shared: list[Layer],
+        hidden: Sequence[Layer],
+        branches: Branches,
+        copies: int = 2,
+        quantiles: int | None = None,
     ) -> "Critics":
         """So many critics, each with its own `hidden` layers after the `shared` ones."""
         sizes = [branches.sizes[part.branches] for part in branches.parts if part.branches]
-        output = Dense(units=max(1, sum(int(len(x) * x.max()) for x in sizes)))
+        output = Dense(units=quantiles or max(1, sum(int(len(x) * x.max()) for x in sizes)))
         layers = [
             StackedDense(like=layer, copies=copies)
             if type(layer) is Dense
             else StackedLayer(copies=[layer.clone() for _ in range(copies)])
             for layer in [*hidden, output]
         ]
-        return cls(encoder=Features(layers=shared), layers=layers, copies=copies, branches=branches)
+        return cls(
+            encoder=Features(layers=shared),
+            layers=layers,
+            copies=copies,
+            branches=branches,
+            quantiles=quantiles,
+        )
 
     def features(self, observation: Tree) -> Tensor:
         """A row for each sample, from observations or windows of them."""
@@ -107,8 +121,8 @@ class Critics(Component, type=None):
         """Each critic's expected value [copies, B]; with `copies`, of the first few alone."""
         x = self._outputs(features, action.continuous, copies)
         if action.probabilities is None:
-            return x[..., 0]
-        return ops.sum(x * action.probabilities, 2) / self.branches.shape[0]
+            return x if self.quantiles else stacked(x[..., 0])
+        return stacked(ops.sum(x * action.probabilities, 2) / self.branches.shape[0])
 
     def least_by_choice(self, features: Tensor) -> Tensor:
         """The lowest critic's value of each choice [B, K, A], if all actions are discrete."""
@@ -124,7 +138,7 @@ class Critics(Component, type=None):
         self, features: Tensor, continuous: Tensor | None, copies: int | None = None
     ) -> Tensor:
         inputs = features if continuous is None else ops.concat([features, continuous])
-        x = ops.stack([inputs] * (copies or self.copies))
+        x = stacked(ops.stack([inputs] * (copies or self.copies)))
         for layer in self.layers:
             x = layer(x)
         return x
