@@ -1,4 +1,7 @@
-"""A new algorithm, DDPG (Lillicrap et al. 2016), on any backend: python ddpg.py [BACKEND]"""
+"""A new algorithm, DDPG (Lillicrap et al. 2016), on any backend: python ddpg.py [BACKEND]
+
+It shows how to write a whole algorithm. To solve a task, take its successor, the built-in "td3".
+"""
 
 import sys
 

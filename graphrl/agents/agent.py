@@ -295,7 +295,7 @@ class Agent:
             raise DataError("this team's values depend on the global state; pass state=")
 
     def action_value(self, observation: Any, action: Any) -> float:
-        """What SAC's critics make of an action: the lower of their values."""
+        """What the critics make of an action: the lower of their values or, for TQC, the mean."""
         actions = self.codec.indices_for(action, self.own_loop.peek(observation).observed)
         return float(self._evaluate("action_value", observation, actions)[0])
 

@@ -149,7 +149,7 @@ def test_preprocessors_get_the_new_goals():
 
 
 def test_demonstrations_get_new_goals_too_in_a_memory_that_they_made_grow():
-    fields = NEVER | {"memory": HINDSIGHT | {"capacity": 3}, "run": {"offline": True}}
+    fields = {"type": "bc", "network": [], "memory": HINDSIGHT | {"capacity": 3}}
     agent = make_agent(Walk(2), **fields, demonstrations={})
     for start in (0, 200):
         agent.add_demonstrations(graphrl.demonstrations.record(agent, Walk(2, start), 2))
