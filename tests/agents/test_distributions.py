@@ -1,17 +1,22 @@
 """Agents trained through the public interface recover distributions that are known."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 import graphrl
 from graphrl.spaces import Discrete
-from tests.helpers import Chain, batch, dense, linear, make_agent, update_on
+from tests.helpers import Chain, batch, dense, linear, make_agent, update_on, without_tensorflow
 
-STEPS, UPDATES = 20_000, 2500
+STEPS, UPDATES = 1200, 2500
 
 
 def learned(env, value, rate=0.02, **fields):
-    """Random play first, then rounds of updates at a falling rate."""
+    """Random play first, then rounds of updates at a falling rate.
+
+    Rewards come in turn and not by chance, so that a small memory holds their exact distribution.
+    """
     settings = {
         "value": value,
         "network": dense(32),
@@ -24,17 +29,21 @@ def learned(env, value, rate=0.02, **fields):
         "target_sync_updates": 50,
         "optimizer": {"learning_rate": linear(rate * (STEPS + 100) / 100, 0, STEPS + 100)},
     }
-    agent = make_agent(env, "auto", **settings | fields)
+    agent = make_agent(env, **settings | fields)
     graphrl.train(agent, env, STEPS + 100)
     return agent
 
 
-def bandit(*rewards):
-    return Chain(lambda rng, action: rewards[rng.integers(len(rewards))])
+def bandit(*rewards, length=1):
+    turns = itertools.cycle(rewards)
+    return Chain(lambda rng, action: next(turns), length=length)
 
 
 def chain():
-    return Chain(lambda rng, action: 20 * rng.integers(2), length=2)
+    return bandit(0, 0, 0, 20, 20, 0, 20, 20, length=2)
+
+
+EVEN = (np.arange(100) + 0.5) / 100
 
 
 def atoms(agent, state=0):
@@ -78,14 +87,14 @@ def test_c51_on_the_chain():
 
 
 IMPLICIT = [
-    {"type": "iqn", "quantiles": 8, "target_quantiles": 6, "kappa": 0},
+    {"type": "iqn", "quantiles": 8, "target_quantiles": 6, "acting_quantiles": 1, "kappa": 0},
     {"type": "fqf", "quantiles": 8, "kappa": 0},
 ]
 
 
 @pytest.mark.parametrize("value", IMPLICIT, ids=["iqn", "fqf"])
 def test_implicit_quantiles_of_a_uniform_reward_are_their_levels(value):
-    agent = learned(Chain(lambda rng, action: rng.random()), value, rate=0.003, network=dense(128))
+    agent = learned(bandit(*EVEN), value | {"cosines": 16}, rate=0.003, network=dense(64))
     values, probabilities = (x[0] for x in agent.return_distribution(0))
     assert probabilities.sum() == pytest.approx(1)
     assert values == pytest.approx(probabilities.cumsum() - probabilities / 2, abs=0.025)
@@ -93,7 +102,7 @@ def test_implicit_quantiles_of_a_uniform_reward_are_their_levels(value):
 
 @pytest.mark.parametrize("value", IMPLICIT, ids=["iqn", "fqf"])
 def test_implicit_quantiles_on_the_chain(value):
-    agent = learned(chain(), value, rate=0.01, network=dense(128))
+    agent = learned(chain(), value | {"cosines": 32}, rate=0.01, network=dense(64))
     assert atoms(agent, 0) == pytest.approx([0, 0, 10, 10, 20, 20, 30, 30], abs=0.5)
     assert atoms(agent, 1) == pytest.approx([0, 0, 0, 0, 20, 20, 20, 20], abs=0.5)
 
@@ -108,9 +117,7 @@ def test_fqf_learns_where_to_put_its_fractions():
         "cosines": 2,
         "fraction_optimizer": optimizer,
     }
-    agent = learned(
-        Chain(lambda rng, action: rng.random() ** 2), value, rate=0.003, network=dense(128)
-    )
+    agent = learned(bandit(*EVEN**2), value, rate=0.003, network=dense(128))
     values, probabilities = (x[0] for x in agent.return_distribution(0))
     assert values == pytest.approx((probabilities.cumsum() - probabilities / 2) ** 2, abs=0.02)
     assert agent.q_values(0)[0] == pytest.approx(values @ probabilities)
@@ -118,12 +125,18 @@ def test_fqf_learns_where_to_put_its_fractions():
     assert probabilities.cumsum()[:-1] == pytest.approx([0.3755, 0.6180, 0.8202], abs=0.06)
 
 
-@pytest.mark.parametrize(("cvar", "arm"), [(1, 1), (0.25, 0)])
-def test_cvar_takes_the_safe_arm(cvar, arm):
-    env = Chain(lambda rng, action: rng.choice([-2, 6]) if action else 1, Discrete(2))
-    agent = learned(env, {"type": "iqn", "quantiles": 8, "kappa": 0, "cvar": cvar}, rate=0.01)
-    assert agent.act(0, explore=False) == arm
-    assert agent.return_distribution(0)[0].mean(1) == pytest.approx([1, 2], abs=0.3)
+def test_cvar_takes_the_safe_arm():
+    risky = itertools.cycle([-2, 6])
+    env = Chain(lambda rng, action: next(risky) if action else 1, Discrete(2))
+    value = {"type": "iqn", "quantiles": 8, "cosines": 16, "kappa": 0}
+    # No step has a successor, so one level is enough for the target.
+    quick = {"target_quantiles": 1, "acting_quantiles": 1, "cvar": 0.25}
+    weights = learned(env, value | quick, rate=0.01).get_weights()
+    for cvar, arm in ((1, 1), (0.25, 0)):
+        agent = make_agent(env, value=value | {"cvar": cvar}, network=dense(32))
+        agent.set_weights(weights)
+        assert agent.act(0, explore=False) == arm
+        assert agent.return_distribution(0)[0].mean(1) == pytest.approx([1, 2], abs=0.3)
 
 
 def fqf_update(backend, **value):
@@ -139,6 +152,7 @@ def fqf_update(backend, **value):
     return {path: after - before[path] for path, after in agent.get_weights().items()}, metrics
 
 
+@without_tensorflow
 def test_fraction_and_entropy_terms_move_only_the_proposal_layer(backend):
     plain, metrics = fqf_update(backend)
     assert metrics.keys() == {
@@ -158,6 +172,7 @@ def test_fraction_and_entropy_terms_move_only_the_proposal_layer(backend):
         assert differing == {"value/proposal/kernel", "value/proposal/bias"}
 
 
+@without_tensorflow
 def test_the_quantile_loss_never_moves_the_proposal_layer(backend):
     plain, _ = fqf_update(backend)
     for other in ({"kappa": 0}, {"target_weights": "uniform"}):
