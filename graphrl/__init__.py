@@ -31,6 +31,7 @@ from graphrl.algorithms import (
 )
 from graphrl.built import build
 from graphrl.components.environments import Environment, TeamEnvironment
+from graphrl.conversion import Conversion, convert
 from graphrl.errors import (
     BuildError,
     DataError,
@@ -77,6 +78,7 @@ __all__ = [
     "BuildError",
     "Callback",
     "Component",
+    "Conversion",
     "CrossQ",
     "DataError",
     "DivergenceError",
@@ -101,6 +103,7 @@ __all__ = [
     "Variable",
     "build",
     "components",
+    "convert",
     "demonstrations",
     "evaluate",
     "export",

@@ -8,13 +8,18 @@ class GraphRLError(Exception):
     """Base class of them all. The CLI prints these without a traceback."""
 
 
+def json_path(path: tuple[str | int, ...]) -> str:
+    """A place in a spec, as in network[0].units."""
+    parts = (f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
+    return "".join(parts).lstrip(".")
+
+
 class SpecError(GraphRLError, ValueError):
     """A spec is wrong. `path` leads to the place, as keys and list positions."""
 
     def __init__(self, problem: str, path: tuple[str | int, ...] = ()) -> None:
         self.problem, self.path = problem, path
-        place = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in path)
-        super().__init__(f"{place.lstrip('.')}: {problem}" if path else problem)
+        super().__init__(f"{json_path(path)}: {problem}" if path else problem)
 
 
 class BuildError(GraphRLError, ValueError):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from graphrl import ops, tree
 from graphrl.algorithms.execution import Execution
+from graphrl.algorithms.rlgraph import refuse_rlgraph_spec
 from graphrl.algorithms.run import Run
 from graphrl.components import (
     Adam,
@@ -98,6 +99,11 @@ class Algorithm(Component, type=None):
     def runs_offline(self) -> bool:
         """Whether the spec's own run takes no environment steps."""
         return self.is_offline if self.run.offline is None else self.run.offline
+
+    @classmethod
+    def expand_shorthand(cls, value: Any) -> Any:
+        refuse_rlgraph_spec(value)
+        return value
 
     @classmethod
     def hidden_layer_fields(cls) -> list[str]:

@@ -114,6 +114,12 @@ def parser() -> argparse.ArgumentParser:
 
     command("validate", commands.validate, "spec", "--env", "--set")
 
+    add = command("convert", commands.convert)
+    add("file", metavar="FILE", help="an agent spec of RLgraph's")
+    add("--env", required=True, metavar="ID", help="the environment to train on")
+    add("--steps", required=True, type=_count, metavar="N", help="the length of the run")
+    add("--out", required=True, type=Path, metavar="SPEC", help="a new file for the spec")
+
     add = command("graph", commands.graph, "spec", "--env", "--set")
     add("--out", type=Path, metavar="FILE", help="also draw the dataflow, as PNG, SVG or PDF")
     add("--of", choices=["all", "act", "update"], default="all", help="what to draw (default: all)")

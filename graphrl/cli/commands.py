@@ -148,6 +148,17 @@ def validate(options: Namespace) -> None:
     print(f"{options.spec} is valid, and builds for {spec.run.env} with {size:,} parameters.")
 
 
+def convert(options: Namespace) -> None:
+    """turn an agent spec of RLgraph's into a spec for graphrl"""
+    notes = graphrl.convert(options.file, options.env, options.steps, options.out).notes
+    keys: dict[tuple[str, str], list[str]] = {}
+    for note in notes:
+        keys.setdefault((note.kind, note.reason), []).append(note.key)
+    for (kind, reason), alike in keys.items():
+        print(f"{kind.capitalize()} {', '.join(alike)}: {reason}.")
+    print(f"Wrote {options.out}, which builds for {options.env}.")
+
+
 def graph(options: Namespace) -> None:
     """show a spec's components, with their spaces and parameters"""
     agent = _built(_read_spec(options))

@@ -218,7 +218,8 @@ def rendering_env(name: str, making: Making, for_team: bool) -> Iterator[AnyEnv]
             ) from error
 
 
-def _is_atari(source: EnvSource) -> bool:
+def is_atari(source: EnvSource) -> bool:
+    """Whether a source is the id of an Atari game, which graphrl preprocesses."""
     return isinstance(source, str) and source.lower().startswith("ale/")
 
 
@@ -242,7 +243,7 @@ def open_environments(
         return
     with ExitStack() as stack:
         # ale-py steps its games in threads of its own.
-        if making.processes and makes_copies(source) and (making.wrappers or not _is_atari(source)):
+        if making.processes and makes_copies(source) and (making.wrappers or not is_atari(source)):
             opener = partial(open_environments, source, codec, making=making._replace(processes=0))
             known = Registrations.of(source, making.wrappers)
             group = Subprocesses(opener, known, codec, count, making.processes)
