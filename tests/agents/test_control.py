@@ -270,18 +270,28 @@ def test_the_compiled_loop_agrees_with_single_steps_and_its_policy_exports(kind,
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_windows_dict_observations_and_replicas(kind):
+def test_windows_and_dict_spaces(kind):
     actions = MIXED_ACTIONS if kind == "crossq" else graphrl.spaces.Dict(a=Box(0, 1), b=Box(2, 5))
     env = Noise(graphrl.spaces.Dict(a=floats(2), b=Discrete(3)), actions, masks=kind == "crossq")
-    for fields in (
-        {"network": [{"type": "gru", "units": 4}, *dense(8)], "sequence_steps": 3, "n_step": 2},
-        {"execution": {"replicas": 2}},
-    ):
-        agent = make_agent(env, type=kind, **SMALL | fields)
-        before = agent.get_weights()
-        assert graphrl.train(agent, env, 36).updates == 6
-        for path, value in agent.get_weights().items():
-            assert (value != before[path]).any() or not path.endswith("kernel"), path
+    fields = {"network": [{"type": "gru", "units": 4}, *dense(8)], "sequence_steps": 3, "n_step": 2}
+    agent = make_agent(env, type=kind, **SMALL | fields)
+    before = agent.get_weights()
+    assert graphrl.train(agent, env, 36).updates == 6
+    for path, value in agent.get_weights().items():
+        assert (value != before[path]).any() or not path.endswith("kernel"), path
+
+
+def test_replicas_take_delayed_steps_and_share_statistics(backend):
+    fields = SMALL | {"type": "td3", "optimizer": {"type": "sgd"}, "critic_network": []}
+    fields["network"] = [{"type": "batch_norm", "momentum": 1}]
+    one = make_agent("Pendulum-v1", **fields)
+    two = make_agent("Pendulum-v1", backend, **fields, execution={"replicas": 2})
+    for agent in (one, two):
+        assert graphrl.train(agent, steps=32).updates == 2
+    ours, theirs = one.get_weights(), two.get_weights()
+    path = "online/policy/network/0/mean"
+    assert ours[path].all()
+    np.testing.assert_allclose(theirs[path], ours[path], atol=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The frame in which TensorFlow traces an entry point: its branches and loops."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import tensorflow as tf
 
@@ -29,6 +30,9 @@ class TensorFlowTrace(Trace):
     def cond(
         self, condition: Native, if_true: Callable[[], Tree], if_false: Callable[[], Tree]
     ) -> Tree:
+        if self.replica.of > 1:  # Replicas cannot meet inside a branch, as an optimizer needs.
+            both = self.branch(if_true), self.branch(if_false)
+            return self.after_branch(*tree.map_leaves(partial(tf.where, condition), *both))
         form = None
 
         def flat(function: Callable[[], Tree]) -> list[Native]:
