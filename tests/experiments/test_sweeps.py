@@ -200,7 +200,10 @@ def test_a_sweep_on_a_cluster_of_two_nodes():
     if not os.environ.get("CI") and (sys.platform != "linux" or isolated("true").returncode):
         pytest.skip("Ray's tests run only in a network namespace, which cannot be made here")
     script = sys.executable, "-m", "tests.experiments.on_ray"
-    done = isolated(*script, env=os.environ | {"PYTHONPATH": str(ROOT)}, timeout=600)
+    for _ in range(3):  # Ray gives a node a fixed time to start, which a busy machine can miss.
+        done = isolated(*script, env=os.environ | {"PYTHONPATH": str(ROOT)}, timeout=600)
+        if "node timed out during startup" not in done.stderr:
+            break
     assert done.returncode == 0, done.stderr[-5000:]
     assert {"first", "second"} <= {path.name for path in Path("nodes").iterdir()}
     assert main(command("train", "--seed", "3", "--out", "alone")) == 0

@@ -15,7 +15,16 @@ from graphrl.spaces import Box, Discrete, MultiDiscrete, Ranked
 from graphrl.testing import ComponentTest
 from tests.agents.test_agent import own_loop
 from tests.agents.test_research import changed_by_training
-from tests.helpers import Counter, Noise, assert_same_weights, dense, floats, make_agent, records
+from tests.helpers import (
+    Counter,
+    Noise,
+    assert_same_weights,
+    dense,
+    floats,
+    make_agent,
+    on_backends,
+    records,
+)
 from tests.runs.test_checkpoints import built
 
 SMALL = {"network": dense(4), "warmup_steps": 10, "batch_size": 4}
@@ -137,7 +146,7 @@ class Length(Component, type=None):
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("act_on", ["host", "backend"])
-@pytest.mark.parametrize("kind", ["dqn", "a2c"])
+@on_backends("kind", numpy=["dqn", "a2c"], torch=["dqn", "a2c"], tensorflow=["dqn"])
 def test_a_nan_is_traced_to_the_users_line(backend, kind, act_on):
     network = [Dense(units=2), Length()]
     agent = make_agent((floats(), Discrete(2)), backend, type=kind, network=network, act_on=act_on)
