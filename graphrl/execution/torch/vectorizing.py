@@ -44,7 +44,7 @@ def _concat_rule(
 
 _concat = _operator(
     "concat",
-    "(Native[] tensors, int axis) -> Native",
+    "(Tensor[] tensors, int axis) -> Tensor",
     TorchBackend.primitives["concat"],
     _concat_rule,
 )
@@ -52,6 +52,6 @@ _concat = _operator(
 PRIMITIVES = {
     "concat": lambda tensors, axis=-1: _concat(tensors, axis),
     "stack": lambda tensors, axis=0: _concat([x.unsqueeze(axis) for x in tensors], axis),
-    "conv2d": _on_images("conv2d", "(Native x, Native kernel, Native bias, int stride) -> Native"),
-    "pool2d": _on_images("pool2d", "(Native x, int size, int stride, str mode) -> Native"),
+    "conv2d": _on_images("conv2d", "(Tensor x, Tensor kernel, Tensor bias, int stride) -> Tensor"),
+    "pool2d": _on_images("pool2d", "(Tensor x, int size, int stride, str mode) -> Tensor"),
 }
