@@ -8,6 +8,7 @@ from graphrl.graph import without_gradients
 from graphrl.graph.episodes import States, Timeline, with_episode_state
 from graphrl.graph.frame import rearrange
 from graphrl.ops import Tensor
+from graphrl.tensor import required
 from graphrl.tree import Tree
 
 
@@ -136,7 +137,7 @@ def with_next_observations(batch: Batch) -> Tree:
     """A batch's observations and then those of its outcomes, for one pass through a network."""
     now, then = batch.observation, batch.outcome.observation
     if isinstance(now, Windows):
-        return now._replace(rows=ops.concat([now.rows, then.rows]))
+        return now._replace(rows=ops.concat([required(now.rows), then.rows]))
     return rearrange(lambda *both: ops.concat(both, 0), now, then)
 
 

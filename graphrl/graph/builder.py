@@ -195,7 +195,8 @@ class Builder:
 
     def stacked(self, values: Tensor) -> Tensor:
         """Values whose batch axis comes after one of copies."""
-        space = Ranked(spaces.unbounded(values.shape[2:], values.dtype), copies=len(values))
+        member = spaces.unbounded(values.shape[2:], np.asarray(values).dtype)
+        space = Ranked(member, copies=values.shape[0])
         return self._known(tag(values, origin_of(values)), space)
 
     def _known(self, array: Tensor, space: Ranked) -> Tensor:

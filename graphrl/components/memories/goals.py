@@ -7,6 +7,7 @@ import numpy as np
 from graphrl.components.memories.memory import EnvironmentMethods
 from graphrl.components.memories.transitions import Transition
 from graphrl.errors import BuildError, DataError
+from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Dict
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
@@ -28,9 +29,7 @@ def check_goal_space(space: AnySpace) -> None:
 class GoalRules:
     """What the environment says of goals [B, ...]. No `info` is stored, so it gets an empty one."""
 
-    def __init__(
-        self, methods: EnvironmentMethods, preprocess: Callable[[np.ndarray], np.ndarray]
-    ) -> None:
+    def __init__(self, methods: EnvironmentMethods, preprocess: Callable[[Tensor], Tensor]) -> None:
         if (compute_reward := methods("compute_reward")) is None:
             raise DataError(
                 "a hindsight memory needs the environment's method "
@@ -50,7 +49,7 @@ class GoalRules:
             raise DataError(f"{needs}, but it raised {error!r}") from error
         if rewards.shape != achieved.shape[:1]:
             raise DataError(f"{needs}, but {len(achieved)} goals gave the shape {rewards.shape}")
-        return self._preprocess(rewards)
+        return np.asarray(self._preprocess(rewards))
 
     def terminated(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         """Whether the goals end an episode [B]. Environments answer that for one at a time."""
@@ -63,31 +62,30 @@ class GoalRules:
         """Give the steps whose flag in `rows` is set these goals and what follows, in place."""
         if not len(goals):
             return
-        achieved, ended = steps.next_observation[ACHIEVED], rows & steps.terminated
+        rewards, terminated = np.asarray(steps.reward), np.asarray(steps.terminated)
+        achieved, ended = steps.next_observation[ACHIEVED], rows & terminated
         if self._terminated is None and ended.any():
             raise DataError(
                 "an episode terminated, so a hindsight memory needs the environment's method "
                 "compute_terminated(achieved_goal, desired_goal, info), to tell which goals end one"
             )
         # What ended for another cause than its goal, such as a fall, ends under any goal.
-        steps.terminated[ended] = ~self.terminated(
-            achieved[ended], steps.observation[DESIRED][ended]
-        )
-        steps.terminated[rows] |= self.terminated(achieved[rows], goals)
-        steps.reward[rows] = self.reward(achieved[rows], goals)
+        terminated[ended] = ~self.terminated(achieved[ended], steps.observation[DESIRED][ended])
+        terminated[rows] |= self.terminated(achieved[rows], goals)
+        rewards[rows] = self.reward(achieved[rows], goals)
         steps.observation[DESIRED][rows] = steps.next_observation[DESIRED][rows] = goals
 
     def check(self, steps: Transition) -> None:
         """Refuse real steps whose rewards are not these, as new goals would then mislead."""
         achieved, goals = steps.next_observation[ACHIEVED], steps.next_observation[DESIRED]
-        expected = self.reward(achieved, goals)
-        for row in np.flatnonzero(~np.isclose(steps.reward, expected, _ROUNDING, _ROUNDING)):
+        paid, expected = np.asarray(steps.reward), self.reward(achieved, goals)
+        for row in np.flatnonzero(~np.isclose(paid, expected, _ROUNDING, _ROUNDING)):
             # The step may have set a new goal, and rounding to float32 may cross a threshold.
             found = [
                 self.reward(*_neighbours(achieved[row], goal))
                 for goal in (goals[row], steps.observation[DESIRED][row])
             ]
-            reward = steps.reward[row]
+            reward = paid[row]
             if not any(x.min() - _ROUNDING <= reward <= x.max() + _ROUNDING for x in found):
                 raise DataError(
                     f"a step paid {reward:g}, but compute_reward gives {expected[row]:g} for its "

@@ -57,8 +57,9 @@ class Hindsight(Replay):
         if ops.active.get().builder is not None:  # There are no episodes, and no rules, to ask yet.
             return Sample(steps, slots, weights)
         self._take_in_new_records()
-        is_new = draws[:, 0] < self.new_goals / (self.new_goals + 1)
-        later = self._futures.choose(slots[is_new], draws[is_new, 1])
+        coins, shares = np.asarray(draws).T
+        is_new = coins < self.new_goals / (self.new_goals + 1)
+        later = self._futures.choose(np.asarray(slots)[is_new], shares[is_new])
         self._rules().relabel(
             steps, is_new, rows_of(self.columns.next_observation[ACHIEVED], later)
         )
@@ -89,10 +90,10 @@ class Hindsight(Replay):
             spans = (futures.end, permanent), (max(start, futures.end), end)
             numbers = np.concatenate([np.arange(*span) for span in spans])
             slots = self.slots_of(numbers)
-            futures.extend(slots, self.predecessors(slots), end)
-        if (first := int(self.checked.value)) < end:
+            futures.extend(np.asarray(slots), np.asarray(self.predecessors(slots)), end)
+        if (first := int(np.asarray(self.checked.value))) < end:
             numbers = np.arange(max(first, end - _MOST_CHECKED), end)
-            latest = self.read(self.slots_of(numbers[self.holds(numbers)]))
+            latest = self.read(self.slots_of(numbers[np.asarray(self.holds(numbers))]))
             self._rules().check(latest)
             self.checked.assign(self.inserted.value)
 
