@@ -4,6 +4,7 @@ import pytest
 
 import graphrl
 from graphrl.spec_files import shipped_specs
+from tests.agents.test_hindsight import Point
 
 BRIEF = {"warmup_steps": 24, "update_every_steps": 8, "updates_per_round": 1, "batch_size": 4}
 BRIEF |= {"rollout_steps": 32, "epochs": 1}
@@ -20,7 +21,8 @@ def test_a_shipped_spec_trains(name):
         spec["demonstrations"]["pretrain_updates"] = 2
     if spec["type"] == "ppo":
         spec["sequence_steps"] = 1
-    agent = graphrl.Agent.from_spec(spec, backend="numpy")
+    env = Point() if spec["run"]["env"] == "FetchReach-v4" else None  # It is not installed.
+    agent = graphrl.Agent.from_spec(spec, env, backend="numpy")
     before = agent.get_weights()
     updates = graphrl.train(agent, steps=32, num_envs=1).updates
     turns = len(agent.codec.agents) if spec["type"] == "happo" else 1

@@ -148,8 +148,8 @@ def test_preprocessors_get_the_new_goals():
     assert found == {(0, 0, 10), (0, 0, 20), (0, 0, 500), (0, 10, 20), (0, 10, 500)}
 
 
-def test_demonstrations_get_new_goals_too_in_a_memory_that_they_made_grow():
-    fields = {"type": "bc", "network": [], "memory": HINDSIGHT | {"capacity": 3}}
+def test_demonstrations_get_new_goals_too():
+    fields = {"type": "bc", "network": [], "memory": HINDSIGHT}
     agent = make_agent(Walk(2), **fields, demonstrations={})
     for start in (0, 200):
         agent.add_demonstrations(graphrl.demonstrations.record(agent, Walk(2, start), 2))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from graphrl import ops
 from graphrl.components.memories.memory import EnvironmentMethods
 from graphrl.components.memories.transitions import Transition
 from graphrl.errors import BuildError, DataError
@@ -49,7 +50,7 @@ class GoalRules:
             raise DataError(f"{needs}, but it raised {error!r}") from error
         if rewards.shape != achieved.shape[:1]:
             raise DataError(f"{needs}, but {len(achieved)} goals gave the shape {rewards.shape}")
-        return np.asarray(self._preprocess(rewards))
+        return np.asarray(self._preprocess(ops.constant(rewards)))
 
     def terminated(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         """Whether the goals end an episode [B]. Environments answer that for one at a time."""

@@ -1,5 +1,6 @@
 """Hindsight experience replay (Andrychowicz et al. 2017)."""
 
+import functools
 from array import array
 
 import numpy as np
@@ -48,7 +49,11 @@ class Hindsight(Replay):
         check_goal_space(records["observation"])
         self.checked = Variable((), trainable=False, dtype="int64")
         """How many of the records have been compared with the environment's rules."""
-        self._futures = _Futures(0)
+
+    @functools.cached_property
+    def _futures(self) -> "_Futures":
+        """Made at the first draw, when the capacity is known to fit the machine."""
+        return _Futures(self.capacity)
 
     @graph_fn
     def sample(self, count: int) -> Sample:
@@ -83,8 +88,6 @@ class Hindsight(Replay):
 
     def _take_in_new_records(self) -> None:
         """Note their episodes, and see that the latest keep to the environment's rules."""
-        if len(self._futures.places) != self.capacity:  # Demonstrations can make it grow.
-            self._futures = _Futures(self.capacity)
         (permanent, start, end), futures = held(self), self._futures
         if futures.end < end:
             spans = (futures.end, permanent), (max(start, futures.end), end)
