@@ -290,7 +290,7 @@ def test_own_rewards_come_through_subprocesses():
         (
             "ippo",
             "graphrl/simple_spread-v4",
-            {"run": {"env_options": {"continuous_actions": True}}},
+            {"run": {"env_options": {"continuous_actions": True}}, "batch_size": 12},
         ),
         ("happo", Motley(), {}),
     ],
