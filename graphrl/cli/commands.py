@@ -175,10 +175,9 @@ def export(options: Namespace) -> None:
     for form in options.format or ("onnx", "saved_model"):
         path = folder / ("policy.onnx" if form == "onnx" else "saved_model")
         inputs = graphrl.export(agent, path, form, options.batch_size)
-        print(
-            f"Wrote {path}, which takes",
-            ", ".join(f"{k}: {x.dtype}{list(x.shape)}" for k, x in inputs.items()),
-        )
+        rows = "" if options.batch_size else " for a batch of 1, and any other size"
+        shapes = ", ".join(f"{name}: {x.dtype}{list(x.shape)}" for name, x in inputs.items())
+        print(f"Wrote {path}, which takes {shapes}{rows}")
 
 
 def list_types(options: Namespace) -> None:
