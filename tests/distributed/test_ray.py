@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,21 @@ def isolated(*command, **options):
     return subprocess.run([ISOLATED, *command], capture_output=True, text=True, **options)
 
 
+def with_ray(module, *arguments, folder):
+    """Run a module that starts Ray, in an empty folder. Returns what it wrote to stderr."""
+    if not os.environ.get("CI") and (sys.platform != "linux" or isolated("true").returncode):
+        pytest.skip("Ray's tests run only in a network namespace, which cannot be made here")
+    options = {"cwd": folder, "env": os.environ | {"PYTHONPATH": str(ROOT)}, "timeout": 600}
+    for _ in range(3):  # Ray gives a node a fixed time to start, which a busy machine can miss.
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir()
+        done = isolated(sys.executable, "-m", module, *arguments, **options)
+        if "node timed out during startup" not in done.stderr:
+            break
+    assert done.returncode == 0, done.stderr[-5000:]
+    return done.stderr
+
+
 @pytest.mark.parametrize(
     ("scenario", "messages"),
     [
@@ -25,9 +41,5 @@ def isolated(*command, **options):
     ],
 )
 def test_on_a_real_ray(scenario, messages, tmp_path):
-    if not os.environ.get("CI") and (sys.platform != "linux" or isolated("true").returncode):
-        pytest.skip("Ray's tests run only in a network namespace, which cannot be made here")
-    command = sys.executable, "-m", "tests.distributed.scenarios", scenario
-    done = isolated(*command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": str(ROOT)}, timeout=600)
-    assert done.returncode == 0, done.stderr[-5000:]
-    assert all(message in done.stderr for message in messages), done.stderr[-5000:]
+    printed = with_ray("tests.distributed.scenarios", scenario, folder=tmp_path / "work")
+    assert all(message in printed for message in messages), printed[-5000:]

@@ -10,7 +10,7 @@ from graphrl.execution.ray_cluster import confined
 from tests.experiments.worlds import OPTIONS, SPEC
 
 if __name__ == "__main__":
-    Path("nodes").mkdir(exist_ok=True)
+    Path("nodes").mkdir()
     with confined():
         os.environ["NODE_NAME"] = "first"
         cluster = Cluster(True, head_node_args={"num_cpus": 1, "include_dashboard": False})

@@ -14,7 +14,7 @@ import graphrl
 from graphrl.cli import main
 from graphrl.runs.folder import is_finished
 from graphrl.runs.metrics import logged_steps
-from tests.distributed.test_ray import ROOT, isolated
+from tests.distributed.test_ray import ROOT, with_ray
 from tests.experiments import worlds
 from tests.experiments.worlds import OPTIONS, SPEC
 
@@ -197,14 +197,7 @@ def test_tuning_lifts_a_poor_spec_and_survives_a_kill(capsys):
 
 
 def test_a_sweep_on_a_cluster_of_two_nodes():
-    if not os.environ.get("CI") and (sys.platform != "linux" or isolated("true").returncode):
-        pytest.skip("Ray's tests run only in a network namespace, which cannot be made here")
-    script = sys.executable, "-m", "tests.experiments.on_ray"
-    for _ in range(3):  # Ray gives a node a fixed time to start, which a busy machine can miss.
-        done = isolated(*script, env=os.environ | {"PYTHONPATH": str(ROOT)}, timeout=600)
-        if "node timed out during startup" not in done.stderr:
-            break
-    assert done.returncode == 0, done.stderr[-5000:]
-    assert {"first", "second"} <= {path.name for path in Path("nodes").iterdir()}
+    with_ray("tests.experiments.on_ray", folder=Path("ray").absolute())
+    assert {"first", "second"} <= {path.name for path in Path("ray/nodes").iterdir()}
     assert main(command("train", "--seed", "3", "--out", "alone")) == 0
-    assert weights("alone") == weights("all/seed-3")
+    assert weights("alone") == weights("ray/all/seed-3")
