@@ -33,6 +33,7 @@ nav:
       - experiments.md
       - environments.md
       - demonstrations.md
+      - hindsight.md
       - recurrent.md
       - components.md
       - export.md

@@ -40,8 +40,7 @@ def _loaded(
 ) -> Agent:
     """The saved agent without its memory, which may not even fit this machine."""
     state = checkpoints.policy_of(checkpoints.read(folder))
-    least = {"memory": {"capacity": 1}, "rollout_steps": 1}
-    spec = Algorithm.from_spec({key: least.get(key, x) for key, x in state["spec"].items()})
+    spec = Algorithm.from_spec(with_least_memory(state["spec"]))
     spec = read_spec(spec, map(parse_assignment, changes), env) if changes else spec
     backend = backend or ("auto" if device == "cuda" else cheapest_backend(spec))
     return checkpoints.load(Agent, state, backend, spec, device)

@@ -17,7 +17,7 @@ from graphrl.envs.making import inspect_environment, is_atari
 from graphrl.errors import BuildError, DataError, SpecError
 from graphrl.spaces import Branches
 from graphrl.spaces.codec import Codec
-from graphrl.spec_files import SpecSource, open_spec
+from graphrl.spec_files import SpecSource, open_spec, with_least_memory
 
 _AGENTS: dict[str, Callable[[Block, Branches], Json]] = {
     "actor_critic": on_policy.actor_critic,
@@ -81,10 +81,9 @@ def _translated(agent: Block, run: Run, codec: Codec) -> dict[str, Any]:
 
 def _check(spec: dict[str, Any], codec: Codec) -> None:
     """Build the agent, but without its memory, which need not fit this machine."""
-    least = {"memory": {"capacity": 1}, "rollout_steps": 1}
     try:
         Algorithm.from_spec(spec)
-        Agent(Algorithm.from_spec({k: least.get(k, x) for k, x in spec.items()}), codec, "numpy")
+        Agent(Algorithm.from_spec(with_least_memory(spec)), codec, "numpy")
     except (BuildError, SpecError) as error:
         problem = f"the converted spec does not build for {spec['run']['env']}"
         raise SpecError(f"{problem}: {error}") from error
