@@ -75,6 +75,12 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     return stored
 
 
+def with_least_memory(spec: dict[str, Any]) -> dict[str, Any]:
+    """An algorithm's spec for an agent that will store nothing, and so fits any machine."""
+    least = {"memory": {"capacity": 1}, "rollout_steps": 1}
+    return {key: least.get(key, x) for key, x in spec.items()}
+
+
 def differences(old: Any, new: Any, path: str = "") -> dict[str, tuple[Any, Any]]:
     """The old and the new value by place, for the keys that a spec had and that have changed."""
     if isinstance(old, dict) and isinstance(new, dict) and old.get("type") == new.get("type"):

@@ -19,7 +19,7 @@ from graphrl.overrides import changed_for_resuming, parse_assignment, read_spec
 from graphrl.runs import diagrams, video
 from graphrl.schema import json_schema
 from graphrl.spec import normalise, unknown
-from graphrl.spec_files import shipped_specs
+from graphrl.spec_files import shipped_specs, with_least_memory
 
 
 def _read_spec(options: Namespace) -> Algorithm:
