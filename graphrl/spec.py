@@ -1,7 +1,9 @@
 """Classes whose annotated fields are their JSON form."""
 
 import difflib
+import functools
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -33,6 +35,12 @@ def unknown(what: str, name: str, choices: Iterable[str]) -> str:
     if nearest := difflib.get_close_matches(normalise(name[:100]), by_form, n=1):
         return f"unknown {what} {name[:100]!r}; did you mean {by_form[nearest[0]]!r}?"
     return f"unknown {what} {name[:100]!r}; choose from {', '.join(sorted(by_form.values()))}"
+
+
+@functools.cache  # Once is enough.
+def _mention_shadowing(kind: type["Spec"]) -> None:
+    yours = f"{kind.__module__}.{kind.__qualname__}"
+    print(f"graphrl: type {kind.type_name!r} is {yours}, not the built-in one", file=sys.stderr)
 
 
 def registered() -> list[type["Spec"]]:
@@ -174,6 +182,10 @@ class Spec(BaseModel):
             advice = "a type of your own must be imported first, as with --import"
             problem = unknown("type", name, names)
             raise SpecError(problem if problem.endswith("?") else f"{problem}; {advice}", ("type",))
+        own = [kind for kind in matches if not kind.__module__.startswith("graphrl.")]
+        if len(own) == 1 < len(matches):  # Else each new built-in type would break some programs.
+            _mention_shadowing(own[0])
+            return own[0]
         if len(matches) > 1:
             owners = " and ".join(f"{kind.__module__}.{kind.__qualname__}" for kind in matches)
             advice = 'give yours another name with type="..." in its class statement'

@@ -159,6 +159,17 @@ def test_sharing_survives_json_and_cloning():
         Component.from_spec(spec)
 
 
+def test_a_class_of_ones_own_hides_the_built_in_one_of_its_name(monkeypatch, capsys):
+    monkeypatch.setattr("graphrl.spec._registry", dict(graphrl.spec._registry))
+
+    class Dropout(graphrl.components.Layer):
+        keep: float = 0.5
+
+    for _ in range(2):
+        assert type(Component.from_spec({"type": "dropout", "keep": 0.9})) is Dropout
+    assert capsys.readouterr().err.count("Dropout, not the built-in one") == 1
+
+
 def test_two_classes_with_one_name_are_not_confused():
     class One(graphrl.components.Layer, type="twin"):
         pass
