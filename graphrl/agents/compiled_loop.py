@@ -19,7 +19,7 @@ from graphrl.ops import Tensor
 from graphrl.spaces.codec import Observed
 from graphrl.tree import Tree
 
-_MOST_TICKS, _MOST_STEPS = 4096, 2**16
+_MOST_TICKS, _MOST_STEPS = 2**14, 2**16
 
 
 def most_ticks(count: int) -> int:

@@ -19,7 +19,7 @@ from graphrl.envs.simulated import PURPOSE, Simulated
 from graphrl.graph import EntryPoint
 from graphrl.host import SAMPLERS
 
-_CALL_SECONDS = 0.1
+_CALL_SECONDS = 0.3
 """A call cannot be interrupted, so it should not last longer. No result depends on this."""
 
 _Event = tuple[int, Callable[..., None], Finished | Moment]

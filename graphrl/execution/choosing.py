@@ -1,5 +1,6 @@
 """Finding, loading and choosing backends and devices."""
 
+import gc
 import importlib.util
 import shutil
 import sys
@@ -61,7 +62,13 @@ def load_backend(name: str) -> Backend:
     if name not in BACKENDS:
         raise SpecError(unknown("backend", name, ["auto", *BACKENDS]))
     library, _, variant = name.partition("_")
-    return import_extra(f"graphrl.execution.{library}.{variant or 'backend'}", library).BACKEND
+    was_collecting = gc.isenabled()
+    gc.disable()  # Going through a framework's new objects again and again takes about a second.
+    try:
+        return import_extra(f"graphrl.execution.{library}.{variant or 'backend'}", library).BACKEND
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def _entries(graph: Graph) -> list[EntryPoint]:
