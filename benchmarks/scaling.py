@@ -5,6 +5,7 @@ Those that start Ray belong in a network namespace: scripts/isolated python -m .
 
 import functools
 import pickle
+import statistics
 import sys
 import tempfile
 import time
@@ -89,9 +90,21 @@ def capacity() -> None:
     print("| Capacity | Uniform (steps/s) | With dqn-extras' options (steps/s) |")
     print("| ---: | ---: | ---: |")
     workload = WORKLOADS["graph-dqn"]
-    for size in (10**4, 10**7):
-        specs = (replace(workload, capacity=size, extras=x).spec() for x in (False, True))
-        uniform, extras = (steady_rate(spec, workload.env, 100_000) for spec in specs)
+    sizes, kinds = (10**4, 10**7), (False, True)
+    agents = {
+        (size, x): graphrl.Agent.from_spec(
+            replace(workload, capacity=size, extras=x).spec(), backend="tensorflow"
+        )
+        for x in kinds
+        for size in sizes
+    }
+    # In turns, as the machine's speed drifts. The median leaves out the round that compiles.
+    rounds = [
+        {key: 40_000 / graphrl.train(agent, steps=40_000).seconds for key, agent in agents.items()}
+        for _ in range(7)
+    ]
+    for size in sizes:
+        uniform, extras = (statistics.median(rates[size, x] for rates in rounds) for x in kinds)
         print(f"| {size:,} | {uniform:,.0f} | {extras:,.0f} |")
 
 

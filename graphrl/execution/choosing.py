@@ -62,13 +62,15 @@ def load_backend(name: str) -> Backend:
     if name not in BACKENDS:
         raise SpecError(unknown("backend", name, ["auto", *BACKENDS]))
     library, _, variant = name.partition("_")
-    was_collecting = gc.isenabled()
+    module = f"graphrl.execution.{library}.{variant or 'backend'}"
+    if library == "numpy" or module in sys.modules or not gc.isenabled():
+        return import_extra(module, library).BACKEND
     gc.disable()  # Going through a framework's new objects again and again takes about a second.
     try:
-        return import_extra(f"graphrl.execution.{library}.{variant or 'backend'}", library).BACKEND
+        return import_extra(module, library).BACKEND
     finally:
-        if was_collecting:
-            gc.enable()
+        gc.enable()
+        gc.collect()
 
 
 def _entries(graph: Graph) -> list[EntryPoint]:
