@@ -45,7 +45,7 @@ def main() -> None:
     parser.add_argument("--runs", type=int, default=20, help="on two nodes")
     parser.add_argument("--runs-on-one", type=int, help="by default as many")
     parser.add_argument("--steps", type=int, help="by default the spec's")
-    parser.add_argument("--backend")
+    parser.add_argument("--backend", default="auto")
     options = parser.parse_args()
     print("| Nodes | Seed | Run (s) | Longest pause (s) |")
     print("| ---: | ---: | ---: | ---: |")
