@@ -37,6 +37,7 @@ nav:
       - recurrent.md
       - components.md
       - export.md
+      - performance.md
       - scaling.md
   - Agents:
       - dqn.md

@@ -11,7 +11,7 @@ from graphrl import spaces, tree
 from graphrl.errors import BuildError, DataError
 from graphrl.execution.choosing import Device
 from graphrl.execution.executor import Executor
-from graphrl.graph import Builder, Component, EntryPoint, Mode, with_episode_state
+from graphrl.graph import Builder, Component, EntryPoint, Mode, Precision, with_episode_state
 from graphrl.spaces import Ranked
 from graphrl.spec import unknown
 from graphrl.spec_files import SpecSource
@@ -21,11 +21,17 @@ from graphrl.tree import Tree
 class Built:
     """A component's entry points as methods on NumPy arrays, which share its state."""
 
-    def __init__(self, builder: Builder, backend: str, device: Device = "cpu") -> None:
+    def __init__(
+        self,
+        builder: Builder,
+        backend: str,
+        device: Device = "cpu",
+        precision: Precision = "float32",
+    ) -> None:
         self._builder, self.graph = builder, builder.graph
         self.component: Tree = next(iter(self.graph.paths))
         """The clone that was built."""
-        self.executor = Executor(self.graph, backend, device)
+        self.executor = Executor(self.graph, backend, device, precision)
         self.episode_state: Tree = {}
         """Carried from call to call; set it to {} to start an episode."""
 
@@ -106,6 +112,7 @@ def build(
     seed: int = 0,
     modes: Mapping[str, Mode] | None = None,
     device: Device = "cpu",
+    precision: Precision = "float32",
 ) -> Built:
     """Build a clone of a component, and return it with its entry points as methods.
 
@@ -118,6 +125,7 @@ def build(
         seed: For initial weights and random draws.
         modes: By name, "collect" or "evaluate" for the entry points that are not to run in "learn".
         device: "cpu", "cuda" or "auto".
+        precision: Of the products of hidden layers, in the mode "learn".
     """
     if isinstance(component, type):
         raise TypeError(f"pass a component, as in {component.__name__}(), not its class")
@@ -130,4 +138,4 @@ def build(
             raise BuildError(f"{name} needs a list, with a space for each argument")
         add_entry_point(builder, name, method_of(root, name), inputs, modes.get(name, "learn"))
     builder.release_examples()
-    return Built(builder, backend, device)
+    return Built(builder, backend, device, precision)

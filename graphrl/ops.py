@@ -46,7 +46,7 @@ class Replica(NamedTuple):
 class _NoExecutor:
     """Outside an executor, operations run on NumPy, and there are no variables or draws."""
 
-    primitives, intercept, all_true = REFERENCE, None, None
+    primitives, intercept, all_true, precision = REFERENCE, None, None, "float32"
 
     def __getattr__(self, name: str) -> None:
         raise RuntimeError("this needs an executor; use graphrl.build or ComponentTest")

@@ -17,7 +17,7 @@ _CHANGEABLE = r"""
     | discount | batch_size | update_every_steps | updates_per_round | target_sync_\w+ | double
     | epochs | clip_\w+ | target_kl | entropy_\w+ | \w+_weight | normalize_advantages
     | target_noise\w* | dropped_quantiles | policy_every_updates
-    | act_on | device | execution\.\w+
+    | act_on | device | precision | execution\.\w+
     | run\.(steps | offline | env_processes | evaluat\w+ | target_return | log_\w+)
     | run\.checkpoint_every_seconds
 """

@@ -1,5 +1,6 @@
 """Unit tests for components: build one alone, call it on NumPy, and compare the backends."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -10,9 +11,9 @@ from graphrl.algorithms import Algorithm, OffPolicy, building
 from graphrl.built import Built, add_entry_point, method_of
 from graphrl.components import Memory
 from graphrl.errors import NotInstalledError, install_hint
-from graphrl.execution.choosing import installed_backends
+from graphrl.execution.choosing import choose_precision, installed_backends, load_backend
 from graphrl.execution.executor import Executor
-from graphrl.graph import Builder, Component, EntryPoint, Mode
+from graphrl.graph import Builder, Component, EntryPoint, Mode, Precision
 from graphrl.graph.gradients import variable_gradients
 from graphrl.spaces import Ranked
 from graphrl.spaces.codec import Codec
@@ -75,6 +76,7 @@ class ComponentTest(Built):
         backend: Where calls run.
         mode: "learn", "collect" or "evaluate". Noise and running statistics depend on it.
         seed: For initial weights, random draws and sample inputs.
+        precision: Of the products of hidden layers. By default "float32", or an algorithm's own.
     """
 
     def __init__(
@@ -86,6 +88,7 @@ class ComponentTest(Built):
         backend: str = "numpy",
         mode: Mode = "learn",
         seed: int = 0,
+        precision: Precision | None = None,
     ) -> None:
         if isinstance(component, type):
             raise TypeError(f"pass a component, as in {component.__name__}(), not its class")
@@ -104,7 +107,10 @@ class ComponentTest(Built):
             if methods is None:
                 function = _bound(root, method or "__call__")
                 add_entry_point(builder, "__call__", function, input_spaces, mode)
-        super().__init__(builder, backend)
+        self._precision = precision or (
+            root.precision if isinstance(root, Algorithm) else "float32"
+        )
+        super().__init__(builder, backend, precision=self._precision)
         if isinstance(root, OffPolicy):
             self.executor.call_on_host(root.reset_target)
         self._methods, self._rng = dict(self.graph.entry_points), seeding.generator(seed, "samples")
@@ -126,7 +132,7 @@ class ComponentTest(Built):
     def gradients(self, *inputs: Tree, method: str | None = None) -> dict[str, np.ndarray]:
         """Gradients of the summed float outputs, by variable path and by "inputs/0" and so on."""
         name = method or self._first
-        executor = self._fork(self.executor.backend.name)
+        executor = self._fork(self.executor.backend.name, self._precision)
         return self._gradients(executor, name, self._arrays(name, inputs), mix=False)
 
     def assert_backends_agree(
@@ -135,7 +141,7 @@ class ComponentTest(Built):
         """Compare outputs, changed variables and gradients with NumPy's, on all installed backends.
 
         Each method is called once, in order. The inputs are the first one's; all others are random.
-        The tolerance is both absolute and relative.
+        The tolerance is both absolute and relative. bfloat16 needs about 0.02.
         """
         others = [name for name in backends or installed_backends() if name != "numpy"]
         if not others or backends == []:
@@ -144,21 +150,24 @@ class ComponentTest(Built):
         given = {name: self.sample_inputs(name) for name in self._methods}
         given |= {self._first: self._arrays(self._first, inputs)} if inputs else {}
 
-        def results(backend: str) -> dict[str, np.ndarray]:
-            executor, found = self._fork(backend), {}
+        @functools.cache
+        def results(backend: str, precision: Precision) -> dict[str, np.ndarray]:
+            executor, found = self._fork(backend, precision), {}
             for name, arrays in given.items():
                 outputs, state = executor.function(name)(self.episode_state, *arrays)
                 own = {"output": outputs, "state": state}
                 if not self._methods[name].writes:
-                    own["gradient"] = self._gradients(self._fork(backend), name, arrays, mix=True)
+                    fresh = self._fork(backend, precision)
+                    own["gradient"] = self._gradients(fresh, name, arrays, mix=True)
                 found["" if name == "__call__" else name] = own
             return tree.keyed_leaves(
                 found | {"variable": executor.get(self.graph.variables.values())}
             )
 
-        expected = results("numpy")
         for backend in others:
-            for key, value in results(backend).items():
+            precision = choose_precision(load_backend(backend), self._precision)
+            expected = results("numpy", precision)
+            for key, value in results(backend, precision).items():
                 np.testing.assert_allclose(
                     value,
                     expected[key],
@@ -169,9 +178,9 @@ class ComponentTest(Built):
                     strict=True,
                 )
 
-    def _fork(self, backend: str) -> Executor:
-        executor, state = Executor(self.graph, backend), self.executor.get_state()
-        executor.set_state(state | {"streams": {}})
+    def _fork(self, backend: str, precision: Precision) -> Executor:
+        executor = Executor(self.graph, backend, precision=precision)
+        executor.set_state(self.executor.get_state() | {"streams": {}})
         return executor
 
     def _gradients(

@@ -55,7 +55,7 @@ class Agent:
             algorithm.steps_memory,
             None if env_stacks_frames and not stacks else max(stacks, default=1),
         )
-        self.executor = Executor(self.graph, backend, device or spec.device)
+        self.executor = Executor(self.graph, backend, device or spec.device, spec.precision)
         self.placement = Placement(self.executor, algorithm)
         self.learner = Learner(self.placement)
         self.own_loop = OwnLoop(self.placement, self.learner.clock, codec)

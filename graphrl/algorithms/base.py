@@ -28,7 +28,17 @@ from graphrl.components.optimizers import Parts, descend, joint_norm
 from graphrl.components.teams.networks import EachAgent
 from graphrl.components.values.base import Metrics
 from graphrl.errors import SpecError
-from graphrl.graph import Borrowed, Builder, Component, Mode, Pack, graph_fn, in_mode, mode
+from graphrl.graph import (
+    Borrowed,
+    Builder,
+    Component,
+    Mode,
+    Pack,
+    Precision,
+    graph_fn,
+    in_mode,
+    mode,
+)
 from graphrl.graph.episodes import States, with_episode_state
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
@@ -90,6 +100,8 @@ class Algorithm(Component, type=None):
     """Where steps are kept. "auto" takes the backend if all acting is there, and they are small."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where the backend computes. "auto" takes a GPU for a large network, if there is one."""
+    precision: Precision = "float32"
+    """Of the products of hidden layers in updates. Weights, losses and acting stay float32."""
     execution: Execution = Execution()
     """Samplers on Ray, and data-parallel updates."""
     run: Run = Run()

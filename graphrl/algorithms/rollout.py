@@ -22,6 +22,7 @@ from graphrl.errors import BuildError
 from graphrl.graph import Builder, EntryPoint, graph_fn, in_mode
 from graphrl.graph.builder import BATCH_SIZE
 from graphrl.graph.episodes import States
+from graphrl.graph.precision import APPRAISING
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
 
@@ -111,7 +112,7 @@ class RolloutAlgorithm(Algorithm, type=None):
             path: ops.reshape((step.extras or {})[f"state/{path}"], (-1, *shape[1:]))
             for path, (shape, _) in self.state_shapes["evaluate"].items()
         }
-        with in_mode("evaluate"):
+        with in_mode("evaluate", APPRAISING):
             step = step._replace(
                 observation=self.after_memory(step.observation),
                 next_observation=self.after_memory(step.next_observation),

@@ -59,7 +59,7 @@ class Sampling:
         self._made += 1
         seeds = seeding.generator(agent.seed, f"samplers/{agent.steps}/{self._made}")
         spec.run, spec.execution = spec.run.changed(seed=int(seeds.integers(2**30))), Execution()
-        spec.memory_on = "host"
+        spec.memory_on, spec.precision = "host", agent.executor.precision
         if isinstance(spec, OffPolicy):
             spec.memory.capacity = 2 * (self.fragment_steps + self.num_envs)
         elif isinstance(spec, RolloutAlgorithm):

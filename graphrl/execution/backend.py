@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from graphrl import ops, tree
+from graphrl.execution import processor
 from graphrl.execution.replicas import ThreadedReplicas, means_in_memory
 from graphrl.graph import EntryPoint
 from graphrl.graph.frame import Frame
@@ -39,6 +40,10 @@ class Backend:
     def has_gpu(self) -> bool:
         """Whether this backend can use a CUDA device here."""
         return False
+
+    def has_bfloat16(self) -> bool:
+        """Whether its device has instructions that multiply in bfloat16."""
+        return processor.has_bfloat16()
 
     def on(self, device: Literal["cpu", "cuda"]) -> "Backend":
         """This backend with its tensors on a device that it has."""

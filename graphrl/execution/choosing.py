@@ -1,15 +1,16 @@
 """Finding, loading and choosing backends and devices."""
 
+import functools
 import gc
 import importlib.util
 import shutil
 import sys
 from collections.abc import Iterable
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from graphrl.errors import BuildError, SpecError, import_extra
 from graphrl.execution.backend import Backend
-from graphrl.graph import EntryPoint, EpisodeState, Graph, Storage
+from graphrl.graph import EntryPoint, EpisodeState, Graph, Precision, Storage
 from graphrl.spec import Spec, unknown
 
 _LIBRARIES = ("numpy", "torch", "tensorflow")
@@ -116,3 +117,18 @@ def choose_backend(graph: Graph, name: str, device: Device) -> Backend:
         raise SpecError(f"the {backend.name} backend finds no CUDA device here", ("device",))
     backend = backend.on("cuda" if _wants_gpu(graph, device) and backend.has_gpu() else "cpu")
     return backend.for_work(_products(graph) * graph.batch_rows)
+
+
+@functools.cache
+def _say_once(message: str) -> None:
+    print(f"graphrl: {message}", file=sys.stderr)
+
+
+def choose_precision(backend: Backend, wanted: Precision) -> Precision:
+    """The wanted precision, unless the backend's device would only be slowed by it."""
+    if wanted not in get_args(Precision):
+        raise SpecError(unknown("precision", wanted, get_args(Precision)))
+    if wanted == "float32" or backend.has_bfloat16():
+        return wanted
+    _say_once(f"found no bfloat16 instructions, so the {backend.name} backend computes in float32")
+    return "float32"

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from graphrl import ops
 from graphrl.errors import DataError
 from graphrl.execution.backend import Backend, Function, in_turn
-from graphrl.execution.choosing import Device, choose_backend, load_backend
+from graphrl.execution.choosing import Device, choose_backend, choose_precision, load_backend
 from graphrl.execution.numpy.threads import MIN_THREADED_PRODUCTS, on_one_thread
 from graphrl.execution.numpy.tracing import HostFunction
 from graphrl.execution.saving import load_storages, save_storages
-from graphrl.graph import Component, Graph, Mode, Storage, Variable
+from graphrl.graph import Component, Graph, Mode, Precision, Storage, Variable
 from graphrl.graph.frame import Frame, Values
 from graphrl.graph.variable import stored
 from graphrl.host import Host
@@ -48,7 +48,7 @@ class _Side(Frame):
         sides = executor.on_host, executor.on_device
         values, self.other = sides if self.on_host else reversed(sides)
         primitives = (executor.numpy if self.on_host else self.backend).primitives
-        super().__init__(primitives, values, mode, executor.host)
+        super().__init__(primitives, values, mode, executor.host, executor.precision)
         self.copies.append(self.other)
 
     def load(self, variable: Variable) -> Native:
@@ -84,9 +84,17 @@ class Executor:
     memory, and a snapshot costs no copy.
     """
 
-    def __init__(self, graph: Graph, backend: str = "numpy", device: Device = "cpu") -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        backend: str = "numpy",
+        device: Device = "cpu",
+        precision: Precision = "float32",
+    ) -> None:
         self.graph, self.numpy = graph, load_backend("numpy")
         self.backend: Backend = choose_backend(graph, backend, device)
+        self.precision = choose_precision(self.backend, precision)
+        """The one in effect, also on the host."""
         # Once a block this large has been freed, glibc keeps smaller ones for reuse. Else the
         # temporaries of each update go back to the system, and their pages fault in again.
         np.empty(_REUSED_BYTES, np.uint8)

@@ -55,7 +55,10 @@ class ThreadedReplicas:
         self, entry: EntryPoint, frame: Frame, backends: Sequence["Backend"], means: Sequence[Mean]
     ) -> None:
         self.backends, self.variables = backends, stored(entry.reads)
-        others = (Frame(backend.primitives, {}, frame.mode, frame.host) for backend in backends[1:])
+        others = (
+            Frame(backend.primitives, {}, frame.mode, frame.host, frame.precision)
+            for backend in backends[1:]
+        )
         self.frames = [frame, *others]
         for number, each in enumerate(self.frames):
             each.replica = Replica(

@@ -69,7 +69,7 @@ class Trace(Frame):
 
     def __init__(self, owner: "StaticFunction", tapes: dict[Tape, Native] | None) -> None:
         outer = owner.frame
-        super().__init__(outer.primitives, {}, outer.mode, outer.host)
+        super().__init__(outer.primitives, {}, outer.mode, outer.host, outer.precision)
         self.owner, self.tapes = owner, tapes
         self.feeds = Feeds()
         self.lengths = dict.fromkeys(owner.tapes, 1)

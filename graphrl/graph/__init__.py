@@ -3,8 +3,9 @@
 from graphrl.graph.builder import Builder
 from graphrl.graph.component import Borrowed, Component, graph_fn
 from graphrl.graph.episodes import EpisodeState, with_episode_state
-from graphrl.graph.frame import Mode, in_mode, is_sampling, mode, without_gradients
+from graphrl.graph.frame import Mode, Precision, in_mode, is_sampling, mode, without_gradients
 from graphrl.graph.graph import EntryPoint, Graph
+from graphrl.graph.precision import in_precision
 from graphrl.graph.storage import Storage
 from graphrl.graph.variable import Counter, Pack, Variable
 
@@ -18,10 +19,12 @@ __all__ = [
     "Graph",
     "Mode",
     "Pack",
+    "Precision",
     "Storage",
     "Variable",
     "graph_fn",
     "in_mode",
+    "in_precision",
     "is_sampling",
     "mode",
     "with_episode_state",

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from graphrl.graph.component import Component
 
 Mode = Literal["collect", "learn", "evaluate"]
+Precision = Literal["float32", "bfloat16"]
 Values = dict[Variable, Native]
 Intercept = Callable[
     ["Component", str, Callable[..., Tree], tuple[Tree, ...], dict[str, Tree]], Tree
@@ -45,8 +46,16 @@ class Loop(NamedTuple):
 class Frame:
     """The primitives, variable values and host for calls of one entry point."""
 
-    def __init__(self, primitives: Primitives, values: Values, mode: Mode, host: Host) -> None:
+    def __init__(
+        self,
+        primitives: Primitives,
+        values: Values,
+        mode: Mode,
+        host: Host,
+        precision: Precision = "float32",
+    ) -> None:
         self.primitives, self.values, self.mode, self.host = primitives, values, mode, host
+        self.precision = precision
         self.copies = [values]
         """Every place where a value is out of date once its variable is assigned."""
         self.intercept: Intercept | None = None

@@ -86,6 +86,7 @@ CASES = {
 # Optimizers use these outside any gradient, and are compared with torch.optim.
 WITHOUT_GRADIENT = {"add_over_root", "norm", "pack", "unpack", "stop_gradient", "value_and_grad"}
 WITHOUT_GRADIENT |= {"while_loop"}  # See graph/test_build.py.
+WITHOUT_GRADIENT |= {"to_bfloat16", "from_bfloat16"}  # See test_precision.py.
 
 
 def test_every_primitive_has_a_case():

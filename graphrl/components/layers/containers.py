@@ -4,6 +4,7 @@ from typing import Any
 
 from graphrl import ops, tree
 from graphrl.components.layers.base import Expectation, Layer, as_layer
+from graphrl.components.layers.dense import mark_hidden
 from graphrl.components.layers.encoding import Concatenate, Image, is_vector
 from graphrl.errors import BuildError
 from graphrl.graph import graph_fn
@@ -57,6 +58,7 @@ class Sequential(Layer):
 
     def plan(self, given_image: bool) -> list[Layer]:
         """The layers, with an encoder before each one that may need it."""
+        mark_hidden(self.layers)
         steps: list[Layer] = []
         for layer in self.layers:
             form = as_layer(layer).expects(layer)

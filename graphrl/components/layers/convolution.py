@@ -9,7 +9,7 @@ from graphrl.components.layers.activations import Activation, activate
 from graphrl.components.layers.base import Expectation, Layer, array_shape, fold_leading
 from graphrl.components.layers.initializers import InitializerName, initializer
 from graphrl.errors import BuildError
-from graphrl.graph import Variable, graph_fn
+from graphrl.graph import Variable, graph_fn, in_precision
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace
 
@@ -55,7 +55,7 @@ class Conv2d(Layer, type="conv2d"):
                 images = ops.pad(
                     images, self._border(images.shape[1]), self._border(images.shape[2]), 0
                 )
-            return ops.conv2d(images, self.kernel.value, self.bias.value, self.stride)
+            return in_precision(ops.conv2d, images, self.kernel.value, self.bias.value, self.stride)
 
         return activate(self.activation, fold_leading(convolve, inputs, 3))
 

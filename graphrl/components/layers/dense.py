@@ -1,5 +1,6 @@
 """Fully connected layers and their relatives."""
 
+import functools
 import math
 
 import numpy as np
@@ -12,18 +13,46 @@ from graphrl.components.layers.base import Expectation, Layer, leading_shape
 from graphrl.components.layers.encoding import is_categorical
 from graphrl.components.layers.initializers import InitializerName, initializer
 from graphrl.errors import BuildError
-from graphrl.graph import Variable, graph_fn, mode
+from graphrl.graph import Variable, graph_fn, in_precision, mode
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Box
 
 
-class Dense(Layer):
-    """A fully connected layer."""
+class FullyConnected(Layer, type=None):
+    """What dense layers with and without noise share."""
 
     units: Size
     """The number of outputs."""
     activation: Activation = "linear"
     """Applied to the outputs."""
+
+    @functools.cached_property
+    def is_hidden(self) -> bool:
+        """Else it may be an output layer: bfloat16 would round a value of 100 to the next half."""
+        return self.activation != "linear"
+
+    def linear(self, inputs: Tensor, kernel: Variable, bias: Variable) -> Tensor:
+        """`ops.linear`, in the precision that suits this layer."""
+        if self.is_hidden:
+            return in_precision(ops.linear, inputs, kernel.value, bias.value)
+        return ops.linear(inputs, kernel.value, bias.value)
+
+    def expects(self) -> Expectation:
+        return "vector"
+
+
+def mark_hidden(layers: list[Layer]) -> None:
+    """Tell those of a series of layers that an activation follows, as after a norm."""
+    is_followed = False
+    for layer in reversed(layers):
+        is_followed |= getattr(layer, "activation", "linear") != "linear"
+        if is_followed and isinstance(layer, FullyConnected):
+            layer.is_hidden = True
+
+
+class Dense(FullyConnected):
+    """A fully connected layer."""
+
     initializer: InitializerName = "glorot_uniform"
     """How the kernel starts. The bias starts at zero."""
     initial_gain: PositiveFloat = 1.0
@@ -36,10 +65,7 @@ class Dense(Layer):
 
     @graph_fn
     def __call__(self, inputs: Tensor) -> Tensor:
-        return activate(self.activation, ops.linear(inputs, self.kernel.value, self.bias.value))
-
-    def expects(self) -> Expectation:
-        return "vector"
+        return activate(self.activation, self.linear(inputs, self.kernel, self.bias))
 
 
 def factorised_noise(size: int) -> Tensor:
@@ -48,13 +74,9 @@ def factorised_noise(size: int) -> Tensor:
     return ops.sign(normal) * ops.sqrt(ops.abs(normal))
 
 
-class NoisyDense(Layer):
+class NoisyDense(FullyConnected):
     """A dense layer with learned noise, which is off in evaluation (Fortunato et al. 2018)."""
 
-    units: Size
-    """The number of outputs."""
-    activation: Activation = "linear"
-    """Applied to the outputs."""
     sigma: NonNegativeFloat = 0.5
     """The initial noise, times the square root of the number of inputs."""
 
@@ -71,17 +93,14 @@ class NoisyDense(Layer):
 
     @graph_fn
     def __call__(self, inputs: Tensor) -> Tensor:
-        outputs = ops.linear(inputs, self.kernel.value, self.bias.value)
+        outputs = self.linear(inputs, self.kernel, self.bias)
         if mode() != "evaluate":
             noise = factorised_noise(sum(self.kernel.shape))
             before, after = noise[: -self.units], noise[-self.units :]
             # The same as noise on the weights, without forming that matrix.
-            spread = ops.linear(inputs * before, self.kernel_sigma.value, self.bias_sigma.value)
+            spread = self.linear(inputs * before, self.kernel_sigma, self.bias_sigma)
             outputs = outputs + spread * after
         return activate(self.activation, outputs)
-
-    def expects(self) -> Expectation:
-        return "vector"
 
 
 class Embedding(Layer):

@@ -8,7 +8,7 @@ from graphrl import ops
 from graphrl.components.fields import Size
 from graphrl.components.layers.base import Expectation, Layer
 from graphrl.components.layers.initializers import initializer
-from graphrl.graph import EpisodeState, Variable, graph_fn
+from graphrl.graph import EpisodeState, Variable, graph_fn, in_precision
 from graphrl.graph.episodes import Timeline, with_episode_state
 from graphrl.ops import Tensor
 from graphrl.spaces import Box
@@ -45,10 +45,11 @@ class Recurrent(Layer, type=None):
 
         def step(state: Tensor, given: Tensor) -> tuple[Tensor, Tensor]:
             output = state if self.state_vectors == 1 else state[:, : self.units]
-            return self.cell(state, given, ops.linear(output, kernel, bias))
+            return self.cell(state, given, in_precision(ops.linear, output, kernel, bias))
 
         # The inputs' share of the gates is one product for all steps.
-        return self.state.run(step, ops.linear(inputs, self.kernel.value, self.bias.value))
+        given = in_precision(ops.linear, inputs, self.kernel.value, self.bias.value)
+        return self.state.run(step, given)
 
     def cell(self, state: Tensor, given: Tensor, recalled: Tensor) -> tuple[Tensor, Tensor]:
         """The next state and the output, from the input's and last output's gate terms."""

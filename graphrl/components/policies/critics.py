@@ -13,7 +13,7 @@ from graphrl.components.layers.containers import Features
 from graphrl.components.layers.dense import Dense
 from graphrl.components.layers.initializers import initializer
 from graphrl.components.policies.product import by_branch, joined
-from graphrl.graph import Component, Variable, graph_fn
+from graphrl.graph import Component, Variable, graph_fn, in_precision
 from graphrl.graph.frame import stacked
 from graphrl.ops import Tensor
 from graphrl.spaces import Box, Branches
@@ -34,6 +34,7 @@ class StackedDense(Component, type=None):
 
     like: Dense
     copies: int
+    is_hidden: bool = False
 
     def create_variables(self, inputs: Box) -> None:
         like, start = self.like, initializer(self.like.initializer, self.like.initial_gain)
@@ -48,7 +49,11 @@ class StackedDense(Component, type=None):
         kernel, bias = self.kernel.value, self.bias.value
         if (count := inputs.shape[0]) < self.copies:
             kernel, bias = kernel[:count], bias[:count]
-        return stacked(activate(self.like.activation, ops.stacked_linear(inputs, kernel, bias)))
+        if self.is_hidden:
+            outputs = in_precision(ops.stacked_linear, inputs, kernel, bias)
+        else:
+            outputs = ops.stacked_linear(inputs, kernel, bias)
+        return stacked(activate(self.like.activation, outputs))
 
 
 class StackedLayer(Component, type=None):
@@ -88,7 +93,7 @@ class Critics(Component, type=None):
         sizes = [branches.sizes[part.branches] for part in branches.parts if part.branches]
         output = Dense(units=quantiles or max(1, sum(int(len(x) * x.max()) for x in sizes)))
         layers = [
-            StackedDense(like=layer, copies=copies)
+            StackedDense(like=layer, copies=copies, is_hidden=layer is not output)
             if type(layer) is Dense
             else StackedLayer(copies=[layer.clone() for _ in range(copies)])
             for layer in [*hidden, output]

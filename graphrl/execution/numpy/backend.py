@@ -20,6 +20,9 @@ class NumpyBackend(Backend):
     name = "numpy"
     primitives = ops.REFERENCE | {"value_and_grad": _value_and_grad}
 
+    def has_bfloat16(self) -> bool:
+        return True  # As the reference, it rounds on any processor.
+
     def bind(self, entry: EntryPoint, frame: Frame) -> Function:
         return functools.partial(frame.run, entry.function)
 

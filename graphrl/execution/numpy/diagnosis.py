@@ -42,7 +42,8 @@ class _Scratch(Frame):
     """Has an executor's current values, and changes none of them."""
 
     def __init__(self, executor: Executor) -> None:
-        super().__init__(dict(executor.numpy.primitives), {}, "learn", copy.deepcopy(executor.host))
+        primitives, host = dict(executor.numpy.primitives), copy.deepcopy(executor.host)
+        super().__init__(primitives, {}, "learn", host, executor.precision)
         self.executor, self.intercept = executor, self._call
         self.running: list[Component] = []
 

@@ -132,6 +132,8 @@ _define(
     lambda g, *_: g.sum(1, keepdims=True),
 )
 _define("conv2d", _conv_images, _conv_kernel, _bias)
+_define("to_bfloat16", lambda g, y, x: REFERENCE["from_bfloat16"](g))
+_define("from_bfloat16", lambda g, y, x: REFERENCE["to_bfloat16"](g))
 _define("pad", _unpad)
 _define("pool2d", _pool)
 

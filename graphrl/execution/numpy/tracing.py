@@ -42,7 +42,7 @@ class _Trace(Frame):
             stop_gradient=lambda x: x,
             while_loop=self._while_loop,
         )
-        super().__init__(primitives, {}, outer.mode, copy.deepcopy(outer.host))
+        super().__init__(primitives, {}, outer.mode, copy.deepcopy(outer.host), outer.precision)
         self.outer, self.listing = outer, listing
         self._slices: dict[str, Symbol] = {}
 

@@ -60,6 +60,10 @@ def _joined(tensors: Sequence[Native]) -> Native:
     return tf.concat([tf.reshape(x, [-1]) for x in tensors], 0)
 
 
+def _rounded(x: Native) -> Native:
+    return tf.cast(tf.cast(x, tf.bfloat16), tf.float32)
+
+
 def _pack(tensors: Sequence[Native]) -> Native:
     # Fused with its neighbours, XLA's concatenation goes element by element and takes longer than
     # the rest of an update. Between barriers it is a plain copy.
@@ -115,6 +119,8 @@ class TensorFlowBackend(Backend):
         "stop_gradient": tf.stop_gradient,
         "constant": tf.constant,
         "cast": tf.cast,
+        "to_bfloat16": lambda x: tf.cast(x, tf.bfloat16),
+        "from_bfloat16": lambda x: tf.cast(x, tf.float32),
         "reshape": lambda x, shape: tf.reshape(x, list(shape)),
         "transpose": lambda x, axes: tf.transpose(x, list(axes)),
         "concat": lambda tensors, axis=-1: tf.concat(tensors, axis),
@@ -184,6 +190,14 @@ class TensorFlowBackend(Backend):
     def has_gpu(self) -> bool:
         return bool(tf.config.list_physical_devices("GPU"))
 
+    def has_bfloat16(self) -> bool:
+        if self.device != "GPU":
+            return super().has_bfloat16()
+        details = tf.config.experimental.get_device_details(
+            tf.config.list_physical_devices("GPU")[0]
+        )
+        return details.get("compute_capability", ()) >= (8, 0)
+
     def on(self, device: str) -> Backend:
         if not self.has_gpu():
             return self
@@ -222,6 +236,8 @@ class TensorFlowBackend(Backend):
 
     def bind_replicated(self, entry: EntryPoint, frame: Frame, count: int) -> Function:
         frame.primitives = self.primitives | {"pack": _joined}  # Replicas run without XLA.
+        if self.device != "GPU":  # There, TensorFlow's own product cuts off in place of rounding.
+            frame.primitives |= dict.fromkeys(("to_bfloat16", "from_bfloat16"), _rounded)
         compiler = functools.partial(Mirrored, strategy(self.device or "CPU", count))
         return self._placed(StaticFunction(entry, frame, compiler, np.asarray))
 

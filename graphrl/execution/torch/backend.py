@@ -109,6 +109,8 @@ class TorchBackend(Backend):
         "stop_gradient": torch.Tensor.detach,
         "constant": _constant,
         "cast": _cast,
+        "to_bfloat16": torch.Tensor.bfloat16,
+        "from_bfloat16": torch.Tensor.float,
         "transpose": torch.permute,
         "concat": lambda tensors, axis=-1: torch.cat(tensors, axis),
         "stack": lambda tensors, axis=0: torch.stack(tensors, axis),

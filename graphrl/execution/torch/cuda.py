@@ -98,6 +98,9 @@ class CudaBackend(TorchBackend):
     def to_host(self, tensor: Native) -> np.ndarray:
         return super().to_host(tensor.cpu() if isinstance(tensor, torch.Tensor) else tensor)
 
+    def has_bfloat16(self) -> bool:
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+
     def staged(self, array: np.ndarray) -> Native:
         """A copy from which the GPU can fetch while the host goes on."""
         return TorchBackend.primitives["constant"](array).pin_memory()

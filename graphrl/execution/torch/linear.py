@@ -41,11 +41,21 @@ class _OneDnnLinear(torch.autograd.Function):  # type: ignore[misc]
         )
 
 
+def _suits_onednn(kernel: Native, rows: int) -> bool:
+    """Whether to call oneDNN for each layer's product. In bfloat16, PyTorch does so by itself."""
+    products = rows * kernel.shape[-2] * kernel.shape[-1]
+    return (
+        products >= _MIN_ONEDNN_PRODUCTS
+        and kernel.dtype == torch.float32
+        and _onednn_linear is not None
+    )
+
+
 def linear(x: Native, kernel: Native, bias: Native) -> Native:
     """`ops.linear` on a CPU."""
     if x.ndim != 2:
         return x @ kernel + bias
-    if x.numel() * bias.numel() < _MIN_ONEDNN_PRODUCTS or _onednn_linear is None:
+    if not _suits_onednn(kernel, x.shape[0]):
         return torch.addmm(bias, x, kernel)
     if x.requires_grad or kernel.requires_grad:
         return _OneDnnLinear.apply(x.contiguous(), kernel, bias)
@@ -54,6 +64,6 @@ def linear(x: Native, kernel: Native, bias: Native) -> Native:
 
 def stacked_linear(x: Native, kernel: Native, bias: Native) -> Native:
     """`ops.stacked_linear` on a CPU."""
-    if x.shape[1] * x.shape[2] * bias.shape[2] < _MIN_ONEDNN_PRODUCTS or _onednn_linear is None:
+    if not _suits_onednn(kernel, x.shape[1]):
         return torch.baddbmm(bias, x, kernel)
     return torch.stack(list(map(linear, x.unbind(), kernel.unbind(), bias.squeeze(1).unbind())))
