@@ -22,28 +22,33 @@ plugins:
             show_source: false
 nav:
   - index.md
-  - First steps:
-      - specs.md
-      - agents.md
+  - Tutorials:
+      - first_project.md
       - tutorial.md
       - coming_from.md
-  - How to:
-      - runs.md
-      - not_learning.md
-      - experiments.md
-      - environments.md
-      - demonstrations.md
-      - hindsight.md
+  - How to train:
+      - specs.md
+      - agents.md
+      - gymnasium.md
+      - networks.md
       - recurrent.md
-      - components.md
+      - runs.md
+      - experiments.md
+      - not_learning.md
       - export.md
       - performance.md
       - scaling.md
-  - Agents:
+  - How to use each agent:
       - dqn.md
       - distributional.md
       - policies.md
       - teams.md
+      - demonstrations.md
+      - hindsight.md
+  - How to extend:
+      - components.md
+      - environments.md
+      - contributing.md
   - Explanations:
       - architecture.md
       - results.md
@@ -52,4 +57,3 @@ nav:
       - Specs: reference.md
       - python.md
       - algorithms.md
-  - contributing.md
