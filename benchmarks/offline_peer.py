@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 
 import d3rlpy
@@ -11,15 +12,13 @@ from d3rlpy.preprocessing import MinMaxActionScaler, MultiplyRewardScaler, Stand
 from benchmarks.offline_task import SETTINGS, TYPES, score
 
 
-def dataset_of(file: str) -> d3rlpy.dataset.ReplayBuffer:
+def dataset_of(arrays: Mapping[str, np.ndarray]) -> d3rlpy.dataset.ReplayBuffer:
     """The same steps. d3rlpy keeps the last observation in a row that it does not learn from."""
-    with np.load(file) as arrays:
-        observations = arrays["observations"]
-        actions, rewards = (
-            np.pad(x.astype(np.float32), [(0, 0), (0, 1), (0, 0)], "edge")
-            for x in (arrays["actions"], arrays["rewards"][..., None])
-        )
-    rows = zip(observations, actions, rewards, strict=True)
+    actions, rewards = (
+        np.pad(x.astype(np.float32), [(0, 0), (0, 1), (0, 0)], "edge")
+        for x in (arrays["actions"], arrays["rewards"][..., None])
+    )
+    rows = zip(arrays["observations"], actions, rewards, strict=True)
     episodes = [d3rlpy.dataset.Episode(*row, terminated=False) for row in rows]
     return d3rlpy.dataset.create_infinite_replay_buffer(episodes)
 
@@ -54,6 +53,7 @@ def run(kind: str, dataset: d3rlpy.dataset.ReplayBuffer, seed: int) -> float:
 
 if __name__ == "__main__":
     file, results, *seeds = sys.argv[1:]
-    dataset = dataset_of(file)
+    with np.load(file) as arrays:
+        dataset = dataset_of(arrays)
     returns = {kind: [run(kind, dataset, int(seed)) for seed in seeds] for kind in TYPES}
     Path(results).write_text(json.dumps(returns))

@@ -1,4 +1,4 @@
-"""What graphrl and d3rlpy share in the offline benchmark: the settings, and the scoring."""
+"""What graphrl and d3rlpy share in the offline benchmark: settings, data and scoring."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -24,6 +24,17 @@ class Settings(NamedTuple):
 
 
 SETTINGS = Settings()
+
+
+def random_episodes(steps: int) -> dict[str, np.ndarray]:
+    """So many steps of random torques, as arrays [episodes, time, ...]. They serve for timing."""
+    length = gymnasium.spec(ENV).max_episode_steps
+    envs = gymnasium.make_vec(ENV, steps // length, vectorization_mode="sync")
+    actions = np.random.default_rng(0).uniform(-2, 2, (length, envs.num_envs, 1)).astype(np.float32)
+    first, _ = envs.reset(seed=0)
+    following, rewards = zip(*(envs.step(action)[:2] for action in actions), strict=True)
+    by_time = {"observations": [first, *following], "actions": actions, "rewards": rewards}
+    return {name: np.stack(x, 1) for name, x in by_time.items()}
 
 
 def score(policy: Callable[[np.ndarray], np.ndarray]) -> float:

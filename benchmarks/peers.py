@@ -17,6 +17,7 @@ _PACKAGES = {
     "tianshou": ["tianshou"],
     "rejax": ["rejax", "gymnax==0.0.9"],
     "d3rlpy": ["torch", "d3rlpy==2.8.1"],
+    "benchmarl": ["torch", "benchmarl==1.5.2", "pettingzoo==1.25.0", "pygame"],
     "rllib": [
         "ray[rllib]",
         "torch",

@@ -18,6 +18,7 @@ import numpy as np
 import psutil
 
 import graphrl
+from benchmarks.specs import spec_of
 from benchmarks.time_graphrl import time_one_run
 from benchmarks.workloads import WORKLOADS
 from examples.stock_control import StockControl
@@ -93,7 +94,7 @@ def capacity() -> None:
     sizes, kinds = (10**4, 10**7), (False, True)
     agents = {
         (size, x): graphrl.Agent.from_spec(
-            replace(workload, capacity=size, extras=x).spec(), backend="tensorflow"
+            spec_of(replace(workload, capacity=size, extras=x)), backend="tensorflow"
         )
         for x in kinds
         for size in sizes
@@ -132,7 +133,7 @@ def long_run() -> None:
                 megabytes = psutil.Process().memory_info().rss / 1e6
                 print(f"{metrics['steps']:,} steps: {megabytes:,.1f} MB")
 
-    agent = graphrl.Agent.from_spec(WORKLOADS["dqn-small"].spec())
+    agent = graphrl.Agent.from_spec(spec_of(WORKLOADS["dqn-small"]))
     with tempfile.TemporaryDirectory() as folder:
         graphrl.train(agent, steps=1_000_000, out=folder, callbacks=[Watch()])
 
@@ -181,7 +182,7 @@ def samplers() -> None:
 def apex_costs() -> None:
     """What each part of Ape-X spends on a fragment of 256 steps, or on one update."""
     for name in ("dqn-small", "atari"):
-        spec = WORKLOADS[name].spec() | {
+        spec = spec_of(WORKLOADS[name]) | {
             "memory": {"type": "prioritized", "capacity": 2000},
             "n_step": 3,
         }

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.peers import ROOT, peer_python
+from benchmarks.specs import spec_of
 from benchmarks.speed import ONE_THREAD, measure, row
 from benchmarks.workloads import SEED_STEPS, SEEDS, WORKLOADS
 
@@ -35,7 +36,7 @@ def _train(spec: str, out: Path, *options: str) -> None:
 
 def _graphrl(folder: Path, backend: str) -> tuple[float, float]:
     """Steps per second, and updates per 1,000 steps. Each seed writes its run folder."""
-    spec = WORKLOADS[_WORKLOAD].spec()
+    spec = spec_of(WORKLOADS[_WORKLOAD])
     spec["run"] |= {"steps": SEED_STEPS, "log_every_steps": SEED_STEPS // 10}
     (file := folder / "spec.json").write_text(json.dumps(spec))
     options = "--seeds", f"0-{SEEDS - 1}", "--episodes", "0", "--backend", backend

@@ -70,7 +70,7 @@ def commands_of(name: str, backends: list[str], interfaces: list[str]) -> dict[s
     timed = backends[: 1 if prefix or workload.in_graph else None]
     for backend, interface in itertools.product(timed, interfaces):
         is_offered = backend in _WITH_GOALS and (interface != "loop" or has_loop)
-        if interface == "train" or (is_offered and not workload.samplers):
+        if interface == "train" or (is_offered and not (workload.samplers or workload.is_offline)):
             arguments = [*prefix, sys.executable, "-m", "benchmarks.time_graphrl", name]
             commands[f"graphrl {backend}, {interface}"] = [*arguments, interface, backend], {}
     return commands

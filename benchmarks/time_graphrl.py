@@ -11,16 +11,24 @@ from pathlib import Path
 from typing import Any
 
 import benchmarks.envs  # noqa: F401 (it registers them)
+from benchmarks.offline_task import random_episodes
+from benchmarks.specs import spec_of
 from benchmarks.workloads import STARTED, WORKLOADS, Workload, report, time_training
 
 
 def through_train(workload: Workload, backend: str, out: str | None = None) -> None:
     import graphrl
 
-    agent = graphrl.Agent.from_spec(workload.spec(), backend=backend)
+    agent = graphrl.Agent.from_spec(spec_of(workload), backend=backend)
+    if workload.is_offline:
+        episodes = zip(*random_episodes(workload.capacity).values(), strict=True)
+        agent.add_demonstrations(graphrl.demonstrations.Episode(*x, False) for x in episodes)
 
     def train(steps: int) -> int:
-        graphrl.train(agent, steps=steps, out=out)
+        if workload.is_offline:
+            graphrl.train_offline(agent, steps, out=out)
+        else:
+            graphrl.train(agent, steps=steps, out=out)
         return agent.updates
 
     if not workload.samplers:
@@ -61,7 +69,7 @@ def through_loop(workload: Workload, backend: str) -> None:
     import graphrl
 
     env = gymnasium.make(workload.env)
-    agent = graphrl.Agent.from_spec(workload.spec(), env, backend=backend)
+    agent = graphrl.Agent.from_spec(spec_of(workload), env, backend=backend)
 
     def train(steps: int) -> int:
         observation, _ = env.reset(seed=0)
@@ -86,7 +94,7 @@ def through_cli(workload: Workload, backend: str) -> None:
         contextlib.chdir(folder),
         contextlib.redirect_stdout(printed),
     ):
-        Path("spec.json").write_text(json.dumps(workload.spec()))
+        Path("spec.json").write_text(json.dumps(spec_of(workload)))
         total = str(workload.untimed_steps + workload.steps)
         main(["train", "spec.json", "--backend", backend, "--steps", total, "--episodes", "0"])
     pattern = r"Steady speed: ([\d,]+) steps/s \(([\d,]+) steps, ([\d,]+) updates\)"

@@ -1,18 +1,16 @@
 """Times a peer, inside its own environment: WORKLOAD PEER."""
 
-import argparse
 import functools
 import importlib
-import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
-from unittest.mock import MagicMock
 
 import benchmarks.envs  # noqa: F401 (it registers them)
+from benchmarks.team_peers import benchmarl, xuance
 from benchmarks.workloads import (
+    ACTOR_CRITICS,
     EPSILON,
     ON_POLICY,
     STARTED,
@@ -52,7 +50,7 @@ def _baselines_settings(workload: Workload) -> dict[str, Any]:
         "train_freq": ticks,
         "gradient_steps": ticks * workload.num_envs // steps_per_update,
     }
-    if workload.algorithm == "sac":
+    if workload.algorithm in ACTOR_CRITICS:
         return replay
     return replay | {
         "target_update_interval": TARGET_SYNC_UPDATES * steps_per_update,
@@ -69,6 +67,10 @@ def stable_baselines(workload: Workload, peer: str) -> Train:
     library = {"sb3": "stable_baselines3", "sb3-contrib": "sb3_contrib"}.get(peer, peer)
     name, policy = workload.algorithm.upper(), "MlpPolicy" if workload.widths else "CnnPolicy"
     network: dict[str, Any] = {"net_arch": list(workload.widths)} if workload.widths else {}
+    if workload.algorithm == "crossq":
+        name = "CrossQ"
+    if workload.critic_widths:
+        network["net_arch"] = {"pi": list(workload.widths), "qf": list(workload.critic_widths)}
     if workload.quantiles:
         name, network["n_quantiles"] = "QRDQN", workload.quantiles
     if workload.lstm_units:
@@ -159,38 +161,28 @@ def tianshou(workload: Workload) -> Train:
     return train
 
 
-def xuance(workload: Workload) -> Train:
-    """XuanCe's VDN, QMIX or QTRAN-base, on the version of simple_spread that it knows."""
-    # It imports torchvision for other algorithms, whose wheels do not fit every PyTorch build.
-    sys.modules["torchvision"] = sys.modules["torchvision.transforms"] = MagicMock()
-    import xuance
+def d3rlpy(workload: Workload) -> Train:
+    """d3rlpy's IQL, without logs, scalers or evaluation."""
+    import d3rlpy
 
-    game = importlib.import_module("pettingzoo.mpe.simple_spread_v3")  # `from` would make a copy.
-    game.parallel_env = functools.partial(game.parallel_env, N=workload.team_size)
-    os.chdir(tempfile.mkdtemp())  # It writes logs and models.
-    settings = argparse.Namespace(
-        device="cpu",
-        parallels=1,
-        use_parameter_sharing=True,
-        representation_hidden_size=list(workload.widths[:1]),
-        q_hidden_size=list(workload.widths[1:]),
-        buffer_size=workload.capacity,
+    from benchmarks.offline_peer import dataset_of
+    from benchmarks.offline_task import random_episodes
+
+    network = d3rlpy.models.VectorEncoderFactory(workload.widths)
+    algorithm = d3rlpy.algos.IQLConfig(
         batch_size=workload.batch_size,
-        learning_rate=workload.learning_rate,
-        start_greedy=EPSILON,
-        end_greedy=EPSILON,
-        start_training=workload.warmup_steps,
-        training_frequency=workload.update_every_steps,
-        sync_frequency=TARGET_SYNC_UPDATES,
-        hidden_dim_mixing_net=32,
-        hidden_dim_hyper_net=64,
-    )
-    runner = xuance.get_runner(workload.algorithm, "mpe", "simple_spread_v3", parser_args=settings)
-    assert runner.agent.n_agents == workload.team_size
+        actor_learning_rate=workload.learning_rate,
+        critic_learning_rate=workload.learning_rate,
+        actor_encoder_factory=network,
+        critic_encoder_factory=network,
+        value_encoder_factory=network,
+    ).create()
+    dataset = dataset_of(random_episodes(workload.capacity))
+    silent = d3rlpy.logging.NoopAdapterFactory()
 
     def train(steps: int) -> int:
-        runner.agent.train(steps)
-        return runner.agent.learner.iterations
+        algorithm.fit(dataset, steps, steps, logger_adapter=silent, show_progress=False)
+        return algorithm.grad_step
 
     return train
 
@@ -239,9 +231,10 @@ def rllib(workload: Workload) -> None:
 
 if __name__ == "__main__":
     workload, peer = WORKLOADS[sys.argv[1]], sys.argv[2]
-    others = {"tianshou": tianshou, "xuance": xuance}
-    if peer == "rllib":
-        rllib(workload)
+    others = {"tianshou": tianshou, "xuance": xuance, "d3rlpy": d3rlpy}
+    time_themselves = {"rllib": rllib, "benchmarl": benchmarl}
+    if peer in time_themselves:
+        time_themselves[peer](workload)
     else:
         train = others[peer](workload) if peer in others else stable_baselines(workload, peer)
         time_training(train, workload)

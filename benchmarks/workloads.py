@@ -5,11 +5,12 @@ import resource
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
 
 EPSILON = 0.05
 TARGET_SYNC_UPDATES = 250
-ON_POLICY = ("ppo", "a2c", "impala")
+ON_POLICY = ("ppo", "a2c", "impala", "mappo")
+WITH_EPOCHS = ("ppo", "mappo", "pqn")
+ACTOR_CRITICS = ("sac", "td3", "tqc", "crossq", "iql")
 PQN_DECAY = 0.65
 SEEDS, SEED_STEPS = 16, 512_000
 """The "seeds" row trains graph-ppo-4 so many times, for so many steps each."""
@@ -29,6 +30,8 @@ class Workload:
     algorithm: str = "dqn"
     widths: tuple[int, ...] = (64, 64)
     """Empty for the Nature network."""
+    critic_widths: tuple[int, ...] = ()
+    """For the critics of actions, if they differ from `widths`."""
     lstm_units: int = 0
     batch_size: int = 32
     learning_rate: float = 1e-4
@@ -39,7 +42,7 @@ class Workload:
     """For on-policy agents and PQN, the rollout."""
     updates_per_round: int = 1
     epochs: int = 10
-    """For PPO and PQN."""
+    """For PPO, MAPPO and PQN."""
     value: str = "scalar"
     quantiles: int = 0
     extras: bool = False
@@ -51,70 +54,10 @@ class Workload:
         """Whether the environment is a component."""
         return self.env.startswith("graphrl/")
 
-    def spec(self) -> dict[str, Any]:
-        """The same work as a graphrl spec."""
-        layers = [{"type": "lstm", "units": self.lstm_units}] * bool(self.lstm_units)
-        layers += [layer for units in self.widths for layer in self._hidden(units)]
-        optimizer = {
-            "type": "adam",
-            "learning_rate": self.learning_rate,
-            "max_grad_norm": self.max_grad_norm,
-        }
-        options = {"N": self.team_size} if self.env.startswith("mpe/") else {}
-        return self._own_fields() | {
-            "type": self.algorithm,
-            "network": layers or None,
-            "optimizer": optimizer,
-            "execution": {"samplers": self.samplers},
-            "run": {"env": self.env, "env_options": options, "num_envs": self.num_envs},
-        }
-
-    def _hidden(self, units: int) -> list[dict[str, Any]]:
-        dense = {"type": "dense", "units": units}
-        if self.algorithm == "pqn":
-            return [dense, {"type": "layer_norm", "activation": "relu"}]
-        return [dense | {"activation": "tanh" if self.algorithm in ON_POLICY else "relu"}]
-
-    def _own_fields(self) -> dict[str, Any]:
-        if self.algorithm == "pqn":
-            return {
-                "rollout_steps": self.update_every_steps,
-                "epochs": self.epochs,
-                "batch_size": self.batch_size,
-                "decay": PQN_DECAY,
-                "exploration": {"epsilon": EPSILON},
-            }
-        if self.algorithm in ON_POLICY:
-            # A recurrent batch counts windows, of 16 steps.
-            batch = {"batch_size": self.batch_size // (16 if self.lstm_units else 1)}
-            return {"rollout_steps": self.update_every_steps} | (
-                batch | {"epochs": self.epochs} if self.algorithm == "ppo" else {}
-            )
-        replay = {
-            "n_step": 3 if self.extras else 1,
-            "memory": {
-                "type": "prioritized" if self.extras else "replay",
-                "capacity": self.capacity,
-            },
-            "batch_size": self.batch_size,
-            "warmup_steps": self.warmup_steps,
-            "update_every_steps": self.update_every_steps,
-            "updates_per_round": self.updates_per_round,
-        }
-        if self.algorithm == "sac":
-            return replay
-        value = {"type": self.value} | ({"quantiles": self.quantiles} if self.quantiles else {})
-        return (
-            replay
-            | ({"value": value} if self.algorithm == "dqn" else {})
-            | ({"mixing_weights": "abs"} if self.algorithm == "qmix" else {})
-            | {
-                "double": self.extras or self.algorithm != "dqn",
-                "dueling": self.extras,
-                "exploration": {"epsilon": EPSILON},
-                "target_sync_updates": TARGET_SYNC_UPDATES,
-            }
-        )
+    @property
+    def is_offline(self) -> bool:
+        """Whether each step is an update on a data set of `capacity` steps."""
+        return self.algorithm == "iql"
 
 
 _DQN = Workload(("sb3", "sbx"), 10_240)
@@ -143,6 +86,7 @@ _SAC = Workload(
     warmup_steps=100,
     update_every_steps=1,
 )
+_AS_IN_SBX = replace(_SAC, peers=("sbx",))
 _ON_RAY = replace(_PPO, peers=("rllib",), untimed_steps=8192, num_envs=8, samplers=2)
 _GRAPH_DQN = Workload(
     ("rejax", "rejax-2000"),
@@ -169,10 +113,36 @@ TABLE = {
     ),
     "atari": Workload(("sb3",), 768, untimed_steps=600, env="ALE/Pong-v5", widths=()),
     "qrdqn": Workload(("sb3-contrib",), 2048, untimed_steps=600, value="qr", quantiles=200),
+    "qrdqn-75": Workload(
+        ("sb3-contrib",), 4096, widths=(128,), batch_size=48, value="qr", quantiles=75
+    ),
     "fqf": replace(_DISTRIBUTIONAL, value="fqf", quantiles=32),
     "qtran": _QTRAN,
     "ppo": _PPO,
     "sac": _SAC,
+    "td3": replace(_AS_IN_SBX, steps=1024, algorithm="td3"),
+    "tqc": replace(_AS_IN_SBX, algorithm="tqc"),
+    "crossq": replace(
+        _AS_IN_SBX,
+        steps=48,
+        untimed_steps=112,
+        algorithm="crossq",
+        critic_widths=(1024, 1024),
+        learning_rate=1e-3,
+    ),
+    "iql": replace(_SAC, peers=("d3rlpy",), untimed_steps=64, algorithm="iql", warmup_steps=0),
+    "mappo": replace(
+        _PPO,
+        peers=("xuance", "benchmarl"),
+        steps=4000,
+        untimed_steps=800,
+        env="mpe/simple_spread-v4",
+        num_envs=16,
+        algorithm="mappo",
+        update_every_steps=800,
+        epochs=5,
+        batch_size=400,
+    ),
     "ray-ppo": replace(_ON_RAY, steps=16_384),
     "ray-impala": replace(
         _ON_RAY, steps=102_400, algorithm="impala", update_every_steps=512, max_grad_norm=40
