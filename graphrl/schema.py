@@ -7,6 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from graphrl import tree
 from graphrl.algorithms import Algorithm
 from graphrl.components import Continuous, Loss, Schedule
+from graphrl.docstrings import field_descriptions
 from graphrl.spec import Spec, registered
 
 
@@ -21,6 +22,13 @@ def json_schema() -> dict[str, Any]:
             return {
                 "x-ref": f"#/$defs/any_{kind.__name__}"
             }  # pydantic would try to resolve "$ref".
+
+        def model_schema(self, schema: Any) -> Any:
+            described = super().model_schema(schema)
+            for name, description in field_descriptions(schema["cls"]).items():
+                if name in described["properties"]:
+                    described["properties"][name]["description"] = description
+            return described
 
         def encode_default(self, value: Any) -> Any:
             plain = tree.map_leaves(lambda x: x.to_spec() if isinstance(x, Spec) else x, value)

@@ -61,7 +61,6 @@ class Spec(BaseModel):
         allow_inf_nan=False,
         arbitrary_types_allowed=True,
         defer_build=True,
-        use_attribute_docstrings=True,
         protected_namespaces=(),
     )
 

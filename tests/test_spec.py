@@ -8,6 +8,7 @@ import pytest
 import graphrl
 from graphrl import DQN, Algorithm, Component, SpecError
 from graphrl.components import Adam, Dense, Linear, Sequential
+from graphrl.docstrings import field_descriptions
 from graphrl.schema import json_schema
 from graphrl.spec_files import MAX_BYTES, MAX_DEPTH, shipped_specs
 
@@ -205,3 +206,21 @@ def test_an_object_without_a_type_changes_the_agents_default():
         Algorithm.from_spec({"type": "ppo", "optimizer": {"type": "adam"}}).optimizer.max_grad_norm
         is None
     )
+
+
+def test_a_field_is_described_by_the_class_that_declared_it_last():
+    class Parent(graphrl.Component, type=None):
+        kept: int = 1
+        """The parent's.
+
+        More."""
+        changed: int = 2
+        """Outdated."""
+        plain: int = 3
+
+    class Child(Parent, type=None):
+        changed: int = 4
+        """The child's."""
+
+    expected = {"kept": "The parent's.\n\nMore.", "changed": "The child's."}
+    assert field_descriptions(Child) == expected

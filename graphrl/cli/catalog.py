@@ -27,6 +27,7 @@ from graphrl.components import (
     Schedule,
     Value,
 )
+from graphrl.docstrings import field_descriptions
 from graphrl.spec import Spec, registered
 
 _GROUPS: dict[str, type[Spec]] = {
@@ -70,11 +71,12 @@ def _short(value: Any) -> str:
 
 def describe_fields(kind: type[Spec]) -> list[tuple[str, str, str]]:
     """The name, default and description of each field."""
+    descriptions = field_descriptions(kind)
     return [
         (
             name,
             "required" if field.is_required() else _short(field.default),
-            field.description or "",
+            descriptions.get(name, ""),
         )
         for name, field in kind.model_fields.items()
     ]
