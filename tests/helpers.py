@@ -15,6 +15,7 @@ ONLINE, TARGET = "online/head/actions/0", "target/head/actions/0"
 # TensorFlow takes seconds to compile each agent. So a test of logic that all backends share leaves
 # it out, where another test compares it with NumPy on the same components.
 without_tensorflow = pytest.mark.parametrize("backend", ["numpy", "torch"], indirect=True)
+beside_numpy = pytest.mark.parametrize("backend", ["torch", "tensorflow"], indirect=True)
 
 
 def on_backends(name, **cases):

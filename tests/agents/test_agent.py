@@ -19,6 +19,7 @@ from tests.helpers import (
     make_agent,
     on_backends,
     stored,
+    without_tensorflow,
 )
 
 QUICK = {
@@ -39,6 +40,7 @@ def own_loop(agent, env, steps):
         observation, info = env.reset() if terminated or truncated else (following, info)
 
 
+@without_tensorflow
 def test_a_discrete_start_is_honoured(backend):
     space, seen = Discrete(3, start=-1), set()
     env = Chain(lambda rng, action: seen.add(action) or action == -1, space)
@@ -50,6 +52,7 @@ def test_a_discrete_start_is_honoured(backend):
     assert agent.q_values(-1) == pytest.approx([1, 0, 0], abs=0.05)
 
 
+@without_tensorflow
 def test_composite_actions_are_learned(backend):
     space = Dict(
         grid=MultiDiscrete([[2, 3], [4, 5]]), more=Tuple([MultiBinary(2), Discrete(2, start=5)])

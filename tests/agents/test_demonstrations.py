@@ -21,6 +21,7 @@ from tests.helpers import (
     on_host,
     records,
     stored,
+    without_tensorflow,
 )
 
 GOOD = Episode([[10], [11], [12]], [0, 1], [1, 2], terminated=True)
@@ -86,6 +87,7 @@ def test_misuse_is_explained():
 
 
 @pytest.mark.parametrize("margin", [0.8, -0.8])
+@without_tensorflow
 def test_pretraining_prefers_or_avoids_the_action(backend, margin):
     env = Chain(lambda rng, action: 0, Discrete(3))
     agent = make_agent(env, backend, demonstrations={"pretrain_updates": 300, "margin": margin})

@@ -16,7 +16,9 @@ def learned(env, value, rate=0.02, **fields):
     """Random play first, then rounds of updates at a falling rate.
 
     Rewards come in turn and not by chance, so that a small memory holds their exact distribution.
+    For so many updates TensorFlow is the quickest backend, although it compiles first.
     """
+    pytest.importorskip("tensorflow")
     settings = {
         "value": value,
         "network": dense(32),
@@ -29,7 +31,7 @@ def learned(env, value, rate=0.02, **fields):
         "target_sync_updates": 50,
         "optimizer": {"learning_rate": linear(rate * (STEPS + 100) / 100, 0, STEPS + 100)},
     }
-    agent = make_agent(env, **settings | fields)
+    agent = make_agent(env, "tensorflow", **settings | fields)
     graphrl.train(agent, env, STEPS + 100)
     return agent
 

@@ -23,6 +23,7 @@ from tests.helpers import (
     floats,
     linear,
     make_agent,
+    on_backends,
     on_host,
     records,
 )
@@ -99,7 +100,8 @@ AGREEING = {
 }
 
 
-@pytest.mark.parametrize("name", AGREEING)
+# TensorFlow is compared on recurrent PPO in runs/test_compiled_loop.py.
+@on_backends("name", torch=AGREEING, tensorflow=["ppo", "a2c"])
 def test_backends_agree_after_20_updates_with_mixed_actions_and_masks(backend, name):
     env = Noise(floats(3), MIXED_ACTIONS, masks=True)
     agents = [make_agent(env, each, **AGREEING[name]) for each in ("numpy", backend)]

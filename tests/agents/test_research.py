@@ -14,6 +14,7 @@ from tests.helpers import (
     Noise,
     assert_same_weights,
     batch,
+    beside_numpy,
     dense,
     f32,
     floats,
@@ -104,6 +105,7 @@ def test_own_value_layers_cannot_be_shared():
         make_agent("CartPole-v1", type="ppo", value_network=[], shared_value=True)
 
 
+@beside_numpy
 def test_a_critic_takes_any_layers(backend):
     layers = [*dense(6), {"type": "layer_norm"}, {"type": "residual", "layers": dense(6)}]
     fields = {"network": dense(8), "critic_network": layers, "batch_size": 8, "warmup_steps": 20}

@@ -20,6 +20,7 @@ from tests.helpers import (
     floats,
     linear,
     make_agent,
+    on_backends,
     records,
     update_on,
 )
@@ -116,7 +117,8 @@ VARIANTS = {
 }
 
 
-@pytest.mark.parametrize("name", VARIANTS)
+# TensorFlow is compared on windows and priorities in test_combinations.py.
+@on_backends("name", torch=VARIANTS, tensorflow=["plain"])
 def test_backends_agree_after_20_updates_with_mixed_actions_and_masks(backend, name):
     env = Noise(floats(3), MIXED_ACTIONS, masks=True)
     agents = [make_agent(env, each, **SMALL | VARIANTS[name]) for each in ("numpy", backend)]

@@ -10,6 +10,7 @@ from graphrl import Component, components, graph_fn, ops, seeding
 from graphrl.components.batches import Batch
 from graphrl.components.optimizers import Optimizer
 from graphrl.components.values.heads import ActionHead
+from graphrl.docstrings import field_descriptions
 from graphrl.execution.choosing import installed_backends
 from graphrl.spaces import Box, Branches, Dict, Discrete, MultiDiscrete, Ranked, Tuple, unbounded
 from graphrl.spec import registered
@@ -96,6 +97,9 @@ POLICIES = {
     "ornstein_uhlenbeck": SAC
     | {"exploration": {"type": "ornstein_uhlenbeck"}, "act_on": "backend"},
 }
+# TensorFlow is compared on these in runs/test_compiled_loop.py, and in agents/test_control.py,
+# test_on_policy.py and test_sac.py.
+COMPILED_ELSEWHERE = {"dqn", "pqn", "qmix", "ppo", "a2c", "sac", "td3", "tqc", "crossq"}
 # Each backend's update is checked by hand in test_offline.py.
 OFFLINE = {"bc", "iql", "td3_bc"}
 OTHERS = {"hindsight", "demonstrations", "dqfd", "target_sync"}
@@ -127,7 +131,7 @@ def test_every_component_is_covered():
 def test_every_field_has_a_description():
     for kind in registered():
         if kind.__module__.startswith("graphrl."):
-            assert all(field.description for field in kind.model_fields.values()), kind
+            assert field_descriptions(kind).keys() == kind.model_fields.keys(), kind
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -280,6 +284,10 @@ def test_an_exploration_in_the_earlier_style_is_told_what_to_define(base, method
         )
 
 
+def backends_for(name):
+    return [x for x in installed_backends() if x != "tensorflow" or name not in COMPILED_ELSEWHERE]
+
+
 @pytest.mark.parametrize("name", IN_AGENTS | TEAMS)
 def test_in_an_agent(name):
     env = Crowd() if name in TEAMS else "CartPole-v1"
@@ -289,7 +297,7 @@ def test_in_an_agent(name):
         if name in TEAMS
         else IN_AGENTS[name]
     )
-    agents = [make_agent(env, backend, **fields) for backend in installed_backends()]
+    agents = [make_agent(env, backend, **fields) for backend in backends_for(name)]
     for agent in agents:
         assert graphrl.train(agent, env, 80).updates
         assert_same_weights(agents[0], agent, 1e-4)
@@ -321,7 +329,7 @@ def test_advantages(name):
 @pytest.mark.parametrize("name", POLICIES)
 def test_in_a_policys_agent(name):
     agents = [
-        make_agent("Pendulum-v1", backend, **POLICIES[name]) for backend in installed_backends()
+        make_agent("Pendulum-v1", backend, **POLICIES[name]) for backend in backends_for(name)
     ]
     for agent in agents:
         assert graphrl.train(agent, steps=80).updates

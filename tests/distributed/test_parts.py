@@ -14,7 +14,7 @@ from graphrl.envs.registrations import Registrations
 from graphrl.spaces import Box, Discrete
 from tests.helpers import Chain, Counter, Noise, make_agent, stored, update_on
 
-IDLE = {"n_step": 3, "warmup_steps": 10**6}
+IDLE = {"network": [], "n_step": 3, "warmup_steps": 10**6}
 
 
 def store_of(agent):
@@ -59,7 +59,7 @@ def test_a_gap_between_fragments_cuts_the_episode():
 
 def test_frames_travel_once_and_masks_arrive():
     env = Noise(Box(0, 255, (40, 40), np.uint8), Discrete(3), masks=True)
-    fields = IDLE | {"preprocessors": [{"type": "frame_stack"}], "network": []}
+    fields = IDLE | {"preprocessors": [{"type": "frame_stack"}]}
     source, receiver = make_agent(env, **fields), make_agent(env, **fields)
     graphrl.train(source, env, 100)
     sent = pickle.dumps(store_of(source).fragment(0, 100))

@@ -9,7 +9,7 @@ from graphrl import Component, DataError, SpecError, Variable, graph_fn, ops
 from graphrl.execution.choosing import installed_backends
 from graphrl.execution.staging import MAX_TRACES
 from graphrl.testing import ComponentTest
-from tests.helpers import assert_same_weights, floats, linear, make_agent
+from tests.helpers import assert_same_weights, beside_numpy, floats, linear, make_agent
 
 
 class Gate(Component):
@@ -45,6 +45,7 @@ def trained(backend, **fields):
     ],
     ids=["plain", "rounds", "acting on the backend"],
 )
+@beside_numpy
 def test_weights_after_20_updates_agree(backend, fields):
     assert_same_weights(trained("numpy", **fields), trained(backend, **fields), 1e-4)
 

@@ -20,6 +20,7 @@ from tests.helpers import (
     floats,
     make_agent,
     observation_spaces,
+    on_backends,
     records,
 )
 
@@ -33,8 +34,7 @@ ON_BACKEND = {
 }
 
 
-@pytest.mark.parametrize("name", ON_BACKEND)
-@pytest.mark.parametrize("backend", ["torch", "tensorflow"], indirect=True)
+@on_backends("name", torch=ON_BACKEND, tensorflow=["prioritized", "ppo"])
 def test_the_whole_step_in_the_backend_matches_the_host(backend, name, tmp_path):
     host = make_agent("CartPole-v1", "numpy", **ON_BACKEND[name])
     agent = make_agent("CartPole-v1", backend, act_on="backend", **ON_BACKEND[name])

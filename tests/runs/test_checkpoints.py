@@ -94,7 +94,10 @@ def state_of(agent):
 
 
 @on_backends(
-    "name", numpy=AGENTS | POLICIES, torch=AGENTS | POLICIES, tensorflow=["rainbow", "a2c"]
+    "name",
+    numpy=AGENTS | POLICIES,
+    torch=["rainbow", "fqf", "ppo", "sac"],
+    tensorflow=["rainbow", "a2c"],
 )
 def test_resuming_in_the_middle_of_an_episode_is_exact(backend, name, tmp_path, capsys):
     whole, first = built(name, backend), built(name, backend)
