@@ -442,9 +442,10 @@ def any(flags: Tensor, axis: Axis = None) -> Tensor:
     return sum(cast(flags, "int64"), axis) > 0
 
 
-def softmax(x: Tensor) -> Tensor:
-    """Probabilities from logits along the last axis."""
-    return exp(log_softmax(x))
+def softmax(x: Tensor, axis: int = -1) -> Tensor:
+    """Probabilities from logits along an axis."""
+    powers = exp(x - max(stop_gradient(x), axis, True))
+    return powers / sum(powers, axis, True)
 
 
 def zeros(shape: Shape, dtype: str = "float32") -> Tensor:

@@ -50,14 +50,8 @@ class MonotonicMixer(Component, type=None):
             hidden = activate("elu", ops.sum(chosen[..., None] * ops.abs(first), 1) + bias)
             return ops.sum(hidden * ops.abs(second), 1) + self.second_bias(state)[:, 0]
         # The weights sum to those of VDN, so the mixer cannot amplify its agents' overestimates.
-        mixed = ops.sum(chosen[..., None] * _softmax(first), 1) * chosen.shape[1] + bias
+        mixed = ops.sum(chosen[..., None] * ops.softmax(first, 1), 1) * chosen.shape[1] + bias
         # Negative values flatten an ELU, and the agents then learn little. So half are linear.
         is_linear = ops.constant(np.arange(self.units) % 2 == 1)
         hidden = ops.where(is_linear, mixed, activate("elu", mixed))
-        return ops.sum(hidden * _softmax(second), 1) + self.second_bias(state)[:, 0]
-
-
-def _softmax(x: Tensor) -> Tensor:
-    """Along axis 1."""
-    powers = ops.exp(x - ops.max(ops.stop_gradient(x), 1, True))
-    return powers / ops.sum(powers, 1, True)
+        return ops.sum(hidden * ops.softmax(second, 1), 1) + self.second_bias(state)[:, 0]
