@@ -36,8 +36,9 @@ def _loss_of(algorithm: Algorithm, given: Sequence[Tree], seed: int) -> Builder:
     """A builder whose one entry point is the algorithm's loss on a batch of stored steps."""
     if len(given) not in (2, 3):
         raise TypeError("an algorithm is tested with an observation space and an action space")
-    state = given[2] if given[2:] and algorithm.uses_global_state else None
+    state = given[2] if given[2:] else None
     codec = TeamCodec(given[0], given[1], state) if algorithm.for_teams else Codec(*given)
+    codec = codec if algorithm.uses_global_state else codec.for_independent_agents()
     builder = building.build(algorithm, codec, seed)
     batch = builder.add("batch", EntryPoint(algorithm.example_batch, (), "learn")).outputs
     mask, actions = codec.branches.mask_space(), codec.branches.encoded_space

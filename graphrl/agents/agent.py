@@ -43,7 +43,7 @@ class Agent:
         device: Device | None = None,
         env_stacks_frames: bool = True,
     ) -> None:
-        codec = codec if spec.uses_global_state else codec.without_state()
+        codec = codec if spec.uses_global_state else codec.for_independent_agents()
         self.spec, self.codec, self.seed = spec, codec, spec.run.seed
         self.algorithm = algorithm = spec.clone()
         check_selection(algorithm.preprocessors, codec)
@@ -193,13 +193,16 @@ class Agent:
             variable.size for variable in self.graph.variables.values() if variable.trainable
         )
 
-    def act(self, observation: Any, explore: bool = True, *, info: Info | None = None) -> Any:
+    def act(
+        self, observation: Any, explore: bool = True, *, info: Info | None = None, state: Any = None
+    ) -> Any:
         """A member of the action space. Pass the environment's `info` if it holds an action mask.
 
         An exploring action is to be followed by `observe`. Without exploring, each call is the next
-        step of an evaluation episode, until `reset`.
+        step of an evaluation episode, until `reset`. No action depends on a team's global `state`,
+        but a recurrent critic remembers it for a later `state_value`.
         """
-        return self.own_loop.act(observation, explore, info)
+        return self.own_loop.act(observation, explore, info, state)
 
     def act_batch(
         self,
@@ -278,7 +281,7 @@ class Agent:
         sizes = self.codec.branches.sizes.tolist()
         if not self.algorithm.for_teams or math.prod(sizes) > MAX_JOINT_ACTIONS:
             raise DataError(f"this needs a team with at most {MAX_JOINT_ACTIONS:,} joint actions")
-        self._check_state(state)
+        self.own_loop.check_states(state)
         actions = np.array(list(np.ndindex(*sizes)))
         return self._evaluate("joint_q_values", observation, actions, state=state).reshape(sizes)
 
@@ -287,12 +290,8 @@ class Agent:
 
         That is a float, or for a team a dict by agent.
         """
-        self._check_state(state)
+        self.own_loop.check_states(state)
         return self.codec.by_agent(self._evaluate("state_value", observation, state=state)[0])
-
-    def _check_state(self, state: object) -> None:
-        if state is None and self.codec.state_space is not None:
-            raise DataError("this team's values depend on the global state; pass state=")
 
     def action_value(self, observation: Any, action: Any) -> float:
         """What the critics make of an action: the lower of their values or, for TQC, the mean."""

@@ -17,6 +17,7 @@ from graphrl.graph.frame import Loop
 from graphrl.host import Host
 from graphrl.ops import Tensor
 from graphrl.spaces.codec import Observed
+from graphrl.tensor import required
 from graphrl.tree import Tree
 
 _MOST_TICKS, _MOST_STEPS = 2**14, 2**16
@@ -27,16 +28,30 @@ def most_ticks(count: int) -> int:
     return max(1, min(_MOST_TICKS, _MOST_STEPS // count))
 
 
+class Tally(NamedTuple):
+    """The returns of B environments. Those of a team's agents have one more axis."""
+
+    running: Tensor
+    """[B]"""
+    ended: Tensor
+    """[most ticks, B]: the return of an episode that ended there, and NaN elsewhere."""
+
+    def add(self, reward: Tensor, done: Tensor, tick: Tensor) -> "Tally":
+        """With the rewards of one more tick."""
+        total = self.running + ops.cast(reward, "float64")
+        done = done if total.ndim == 1 else done[:, None]
+        ended = ops.scatter(self.ended, tick, ops.where(done, total, math.nan)[None])
+        return Tally(ops.where(done, 0.0, total), ended)
+
+
 class Progress(NamedTuple):
     """What the loop carries from tick to tick. A tick is one step of all environments."""
 
     state: State
     episodes: Episodes
-    returns: Tensor
-    """Of the running episodes [B]."""
+    returns: Tally
+    agent_returns: Tally | None
     ticks: Tensor
-    scores: Tensor
-    """[most ticks, B]: the return of an episode that ended there, and NaN elsewhere."""
     is_valid: Tensor
     """[B], for the latest step. A step that is not valid is not stored."""
     metrics: Tensor
@@ -83,14 +98,20 @@ class CompiledLoop:
         """How many the latest call was to make."""
         self._calls: Sequence[int] = ()
 
-    def __call__(self, state: State, episodes: Episodes, returns: Tensor) -> Progress:
+    def __call__(
+        self, state: State, episodes: Episodes, returns: Tensor, agent_returns: Tensor | None
+    ) -> Progress:
         """Go on from these environments and episodes."""
-        scores = ops.constant(np.full((self.most_ticks, self.count), np.nan))
+
+        def tally(running: Tensor) -> Tally:
+            return Tally(running, ops.constant(np.full((self.most_ticks, *running.shape), np.nan)))
+
+        own = None if agent_returns is None else tally(agent_returns)
         is_valid = ops.constant(np.ones(self.count, bool))
         names = *self.algorithm.metric_names, *self.algorithm.rollout_metric_names
         metrics = ops.zeros((len(names),))
         ticks, history = ops.zeros((1,), "int64"), ops.zeros((self.most_ticks, len(names)))
-        first = Progress(state, episodes, returns, ticks, scores, is_valid, metrics, history)
+        first = Progress(state, episodes, tally(returns), own, ticks, is_valid, metrics, history)
         return ops.active.get().repeat(
             Loop(self._begin, self.most_ticks, _is_sound), self._round, first
         )
@@ -130,13 +151,11 @@ class CompiledLoop:
         episodes, ticks = ops.active.get().unless_spoilt(
             is_sound, follow, (episodes, progress.ticks)
         )
-        returns = progress.returns + ops.cast(result.reward, "float64")
-        scores = ops.scatter(
-            progress.scores, progress.ticks, ops.where(result.done, returns, math.nan)[None]
-        )
-        returns = ops.where(result.done, 0.0, returns)
+        returns = progress.returns.add(result.reward, result.done, progress.ticks)
+        if (own := progress.agent_returns) is not None:
+            own = own.add(required(result.agent_rewards), result.done, progress.ticks)
         return Progress(
-            state, episodes, returns, ticks, scores, is_valid, progress.metrics, progress.history
+            state, episodes, returns, own, ticks, is_valid, progress.metrics, progress.history
         )
 
     def _as_kept(self, observed: Observed, episodes: Episodes) -> Observed:

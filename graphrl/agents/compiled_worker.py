@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from graphrl.agents.worker import Finished, Moment, Worker
 from graphrl.envs.simulated import PURPOSE, Simulated
 from graphrl.graph import EntryPoint
 from graphrl.host import SAMPLERS
+from graphrl.tree import Tree
 
 _CALL_SECONDS = 0.3
 """A call cannot be interrupted, so it should not last longer. No result depends on this."""
@@ -71,12 +73,15 @@ class CompiledWorker:
         ):
             return loop
         loop = CompiledLoop(agent.algorithm, agent.learner.clock, envs.simulation, envs.count)
-        inputs = envs.state, actor.episodes, self.worker.returns
         agent.builder.adopt(envs.simulation, "environment")
-        agent.builder.add("loop", EntryPoint(loop, inputs, "collect", has_float64=True))
+        agent.builder.add("loop", EntryPoint(loop, self._inputs(), "collect", has_float64=True))
         agent.builder.release_examples()
         agent.executor.forget_traces("loop")
         return loop
+
+    def _inputs(self) -> tuple[Tree, ...]:
+        own = self.worker.agent_returns
+        return self.envs.state, self.actor.episodes, self.worker.returns, own if own.size else None
 
     def aim_at(self, steps: int) -> int:
         """The step that the next call is to reach: that one, or as far as one call should go."""
@@ -96,14 +101,13 @@ class CompiledWorker:
             {(PURPOSE, x): envs.host.generators[PURPOSE, x] for x in (*SAMPLERS, "permutation")}
         )
         function = executor.function("loop")
-        inputs = envs.state, self.actor.episodes, self.worker.returns
         with _uninterrupted():
             before, steps, started = executor.snapshot(), host.steps, time.perf_counter()
             due_at, start = (
                 clock.due_at,
                 Moment(host.run_steps, host.updates, started, agent.learner.metrics),
             )
-            progress = function(*inputs)  # A `Progress` of NumPy arrays.
+            progress = function(*self._inputs())  # A `Progress` of NumPy arrays.
             ticks, seconds = progress.ticks.item(), time.perf_counter() - started
             envs.state, self.actor.episodes = progress.state, progress.episodes
             finished = self._finish(progress, ticks)
@@ -151,14 +155,18 @@ class CompiledWorker:
 
     def _finish(self, progress: Progress, ticks: int) -> list[_Event]:
         """Bring the worker's running episodes up to date, and list those that ended."""
-        worker, scores = self.worker, np.asarray(progress.scores)[:ticks]
+        worker, scores = self.worker, np.asarray(progress.returns.ended)[:ticks]
         ends, rows = np.nonzero(~np.isnan(scores))
         starts, finished = worker.start_ticks.tolist(), list[_Event]()
         columns = (ends + 1).tolist(), rows.tolist(), scores[ends, rows].tolist()
-        for tick, row, score in zip(*columns, strict=True):
-            episode = Finished(row, score, worker.ticks + tick - starts[row], {})
+        own: list[dict[Any, float]] = [{}] * len(rows)
+        if (tally := progress.agent_returns) is not None:
+            own = list(map(worker.by_agent, np.asarray(tally.ended)[ends, rows]))
+            worker.agent_returns[:] = np.asarray(tally.running)
+        for tick, row, score, by_agent in zip(*columns, own, strict=True):
+            episode = Finished(row, score, worker.ticks + tick - starts[row], {}, by_agent)
             finished.append((tick, worker.on_episode_end, episode))
             starts[row] = worker.ticks + tick
-        worker.returns[:], worker.start_ticks[:] = np.asarray(progress.returns), starts
+        worker.returns[:], worker.start_ticks[:] = np.asarray(progress.returns.running), starts
         worker.ticks += ticks
         return finished

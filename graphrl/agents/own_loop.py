@@ -33,6 +33,8 @@ class OwnLoop:
         """By `explore`: the object last acted on, and what it held before any reuse."""
         self._chosen: np.ndarray | None = None
         """The encoded action that exploring gave for this step."""
+        self._lacks_a_state = False
+        """Whether a step of the evaluation episode came without the team's global state."""
         acting = placement.executor.graph.entry_points["collect/act"]
         self._must_act = bool(acting.writes or acting.outputs.network_state)
 
@@ -53,20 +55,33 @@ class OwnLoop:
         if explore:
             self._collector = None
         else:
-            self._evaluator = None
+            self._evaluator, self._lacks_a_state = None, False
 
-    def act(self, observation: Any, explore: bool, info: Info | None) -> Any:
+    def act(self, observation: Any, explore: bool, info: Info | None, state: Any) -> Any:
         """The next action of one of the episodes."""
         check_info(self.codec, info)
         observed = self.codec.encode([observation], [info or {}])
+        observed = self.codec.with_state(observed, [state])
         if explore:
             actor = self._collect_at(observed)
         else:
             actor = self._evaluator = self._moved_on(self._evaluator, observed)
+            self._lacks_a_state |= state is None
         self._acted[explore] = observation, observed
         actions = actor.act()
         self._chosen = actions if explore else self._chosen
         return self.codec.action_for(actions, actor.observed)
+
+    def check_states(self, state: object) -> None:
+        """Refuse to value an observation without each global state that the value depends on."""
+        if self.codec.state_space is None:
+            return
+        if state is None:
+            raise DataError("this team's values depend on the global state; pass state=")
+        critic = self.placement.algorithm.critic_encoder()
+        if self._lacks_a_state and critic is not None and critic.keeps_episode_state():
+            problem = "this team's critic remembers the episode's earlier global states"
+            raise DataError(f"{problem}; pass state= to each act since the last reset")
 
     def peek(self, observation: Any) -> Actor:
         """The evaluating actor as it would be at this observation."""

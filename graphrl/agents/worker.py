@@ -1,6 +1,7 @@
 """The local worker: it steps environments with an actor's actions, and keeps the score."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -30,6 +31,8 @@ class Finished(NamedTuple):
     length: int
     info: Info
     """What the environment gave with the last step."""
+    agent_returns: Mapping[Any, float] = {}
+    """For a team, each agent's own. `total_reward` is their mean."""
 
 
 class Moment(NamedTuple):
@@ -63,12 +66,18 @@ class Worker:
         self.is_mid_step = False
         """After an error, whether the environments may be ahead of the actor."""
         self.returns, self.start_ticks = np.zeros(envs.count), np.zeros(envs.count, int)
+        self.agent_returns: np.ndarray = np.zeros((envs.count, len(envs.codec.agents)))
         if state is not None:
             self.returns[:], self.start_ticks[:] = state["returns"], -state["lengths"]
+            # A checkpoint of release 0.1.0 does not tell them.
+            self.agent_returns[:] = state.get("agent_returns", np.nan)
 
     def get_state(self) -> dict[str, Any]:
         """The returns and lengths of the running episodes."""
-        return {"returns": self.returns.copy(), "lengths": self.ticks - self.start_ticks}
+        state = {"returns": self.returns.copy(), "lengths": self.ticks - self.start_ticks}
+        if self.agent_returns.size:
+            state["agent_returns"] = self.agent_returns.copy()
+        return state
 
     def step(self) -> None:
         """Take one step in each environment."""
@@ -88,6 +97,8 @@ class Worker:
             self.returns[step.rows] += step.reward
             self.start_ticks += 1  # The others were reset, which adds nothing to a length.
             self.start_ticks[step.rows] -= 1
+        if step.agent_rewards is not None:
+            self.agent_returns += step.agent_rewards
         finished = self._finish(step) if step.ended or step.scores else ()
         self.is_mid_step = False
         for episode in finished:
@@ -98,6 +109,10 @@ class Worker:
         number = self.ticks + 1 - self.start_ticks[error.row]
         return DataError(f"{self.when()}, step {number:,} of an episode of {error}")
 
+    def by_agent(self, returns: np.ndarray) -> dict[Any, float]:
+        """A team's returns [n] by name, if they are known."""
+        return {} if math.isnan(returns[0]) else self.envs.codec.by_agent(returns)
+
     def _finish(self, step: Step) -> list[Finished]:
         scores, finished = step.scores, []
         if scores is None:
@@ -106,5 +121,8 @@ class Worker:
             total = float(self.returns[env]) if recorded is None else recorded
             length, info = self.ticks - int(self.start_ticks[env]), (step.infos or {}).get(env, {})
             finished.append(Finished(env, total, length, info))
+            if self.agent_returns.size:
+                own = self.by_agent(self.agent_returns[env])
+                finished[-1], self.agent_returns[env] = finished[-1]._replace(agent_returns=own), 0
             self.returns[env], self.start_ticks[env] = 0, self.ticks
         return finished

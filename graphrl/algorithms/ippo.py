@@ -11,6 +11,7 @@ from graphrl.components.teams.policies import TeamActorCritic
 from graphrl.graph import Component
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
+from graphrl.spaces.team_codec import CUT_OFF
 
 
 class IPPO(TeamPPO):
@@ -37,8 +38,12 @@ class IPPO(TeamPPO):
     def targets(self, steps: Trajectories) -> tuple[Tensor, Tensor]:
         count, columns = steps.value.shape[0], self.rollouts.columns
         stays = self.present_in(columns.next_observation, count)
-        if self.reward == "own":  # An agent's own episode ends when it leaves.
-            return super().targets(steps._replace(discount=steps.discount[:, None] * stays))
+        if self.reward == "own":
+            # An agent's own episode ends when it leaves. It has a future only if it was cut off.
+            is_cut = self.rollouts.first(columns.next_observation[CUT_OFF], count)
+            discount = steps.discount[:, None] * ops.where(is_cut, 1.0, stays)
+            successor = ops.where(stays > 0, steps.successor[:, None], ops.arange(count)[:, None])
+            return super().targets(steps._replace(discount=discount, successor=successor))
         # The team's return goes on without it, and the others' critics tell what that is worth.
         value = _filled_in(steps.value, self.present_in(columns.observation, count))
         next_value = _filled_in(steps.next_value, stays)

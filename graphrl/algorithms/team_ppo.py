@@ -138,7 +138,7 @@ def _one_for_each_agent(steps: Trajectories) -> Trajectories:
     each = steps._replace(
         reward=spread(steps.reward),
         discount=spread(steps.discount),
-        successor=steps.successor[:, None] * agents + ops.arange(agents),
+        successor=ops.reshape(steps.successor, (count, -1)) * agents + ops.arange(agents),
         # What follows a step depends on the actions of all.
         log_ratio=spread(ops.sum(steps.log_ratio, 1)),
     )

@@ -78,7 +78,9 @@ def _resumed_run(options: Namespace) -> tuple[Agent, Path]:
 
 def _summary(scores: Evaluation) -> str:
     spread = f"{scores.mean_return:.1f} +/- {scores.std_return:.1f}"
-    return f"Mean return over {len(scores.returns)} evaluation episodes: {spread}"
+    summary = f"Mean return over {len(scores.returns)} evaluation episodes: {spread}"
+    own = ", ".join(f"{agent} {mean:.1f}" for agent, mean in scores.mean_agent_returns.items())
+    return f"{summary}\nBy agent: {own}" if own else summary
 
 
 def _print_work(agent: Agent, result: Training) -> None:
@@ -133,7 +135,9 @@ def evaluate(options: Namespace) -> None:
         "steps": agent.run_steps,
     }
     episodes = {"returns": scores.returns, "lengths": scores.lengths}
-    print(json.dumps(figures | episodes) if options.json else _summary(scores))
+    own = {str(name): returns for name, returns in scores.agent_returns.items()}
+    data = figures | episodes | ({"agent_returns": own} if own else {})
+    print(json.dumps(data) if options.json else _summary(scores))
     if options.video is not None:
         video.record_video(agent, options.video, options.env, options.seed)
 

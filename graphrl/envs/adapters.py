@@ -19,6 +19,7 @@ _step_method = operator.attrgetter("step")
 class Environments:
     """`count` environments that take encoded actions, and start a new episode when one ends."""
 
+    codec: Codec
     count: int
     envs: Sequence[AnyEnv] = ()
     """The objects behind them."""

@@ -145,6 +145,8 @@ class Evaluate(Callback):
             return
         self._evaluated_at, session.evaluation = session.agent.run_steps, result
         session.log("evaluation_return", result.mean_return)
+        for agent, mean in result.mean_agent_returns.items():
+            session.log(f"evaluation_return/{agent}", mean)
         session.log("evaluation_return_std", result.std_return)
         session.log("evaluation_length", float(np.mean(result.lengths)))
         numbers = InfoNumbers(session.agent.spec.run.log_info)

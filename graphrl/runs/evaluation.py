@@ -1,6 +1,7 @@
 """Measuring an agent's policy."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -24,11 +25,18 @@ class Evaluation:
     lengths: list[int]
     infos: list[Info] = field(default_factory=list, repr=False, compare=False)
     """What the environment gave with each episode's last step."""
+    agent_returns: dict[Any, list[float]] = field(default_factory=dict, repr=False)
+    """For a team, each agent's own returns. `returns` are their means over the agents."""
 
     @property
     def mean_return(self) -> float:
         """The mean of the returns."""
         return float(np.mean(self.returns))
+
+    @property
+    def mean_agent_returns(self) -> dict[Any, float]:
+        """For a team, the mean of each agent's own returns."""
+        return {agent: float(np.mean(own)) for agent, own in self.agent_returns.items()}
 
     @property
     def std_return(self) -> float:
@@ -93,5 +101,8 @@ def play(
                 "give the environment a time limit with max_episode_steps"
             )
     return Evaluation(
-        [e.total_reward for e in counted], [e.length for e in counted], [e.info for e in counted]
+        [e.total_reward for e in counted],
+        [e.length for e in counted],
+        [e.info for e in counted],
+        {name: [e.agent_returns[name] for e in counted] for name in agent.codec.agents},
     )

@@ -12,9 +12,9 @@ from graphrl.components import Select
 from graphrl.execution.exporting import write_policy
 from graphrl.graph import with_episode_state
 from graphrl.ops import Tensor
-from graphrl.spaces import Dict
+from graphrl.spaces import AnySpace, Dict
 from graphrl.spaces.codec import MASK_KEY
-from graphrl.spaces.team_codec import TeamCodec
+from graphrl.spaces.team_codec import CUT_OFF, TeamCodec
 from graphrl.tree import Tree
 
 Format = Literal["onnx", "saved_model"]
@@ -49,8 +49,10 @@ def export(
     if rows < 1:
         raise ValueError(f"batch_size must be at least 1, got {batch_size}")
     algorithm, branches, space = agent.algorithm, agent.codec.branches, agent.codec.input_space
+    unused: dict[str, AnySpace] = {}
     if algorithm.for_teams and isinstance(space, Dict):
-        space = Dict([pair for pair in space.items() if pair[0] != "state"])  # Acting needs none.
+        unused = {key: x for key, x in space.items() if key in ("state", CUT_OFF)}  # By acting.
+        space = Dict([pair for pair in space.items() if pair[0] not in unused])
     elif isinstance(space, Dict) and isinstance(
         first := next(iter(algorithm.preprocessors), None), Select
     ):
@@ -59,10 +61,9 @@ def export(
     legal = agent.codec.legal(None, rows)
 
     def act(states: Tree, observation: Tree, mask: Tensor) -> tuple[Tensor, Tree]:
-        if (unused := agent.codec.state_space) is not None:
-            observation = observation | {
-                "state": ops.zeros((rows, *(unused.shape or ())), spaces.graph_dtype(unused).name)
-            }
+        for key, x in unused.items():
+            zeros = ops.zeros((rows, *(x.shape or ())), spaces.graph_dtype(x).name)
+            observation = observation | {key: zeros}
         return with_episode_state(
             states,
             lambda: algorithm.choose(

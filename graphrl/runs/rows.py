@@ -1,6 +1,8 @@
 """What each row of a run's log holds."""
 
 import time
+from collections.abc import Mapping
+from typing import Any
 
 from graphrl.agents import scheduling
 from graphrl.agents.worker import Finished, Moment
@@ -19,6 +21,7 @@ class Rows:
         self.numbers = InfoNumbers(self.agent.spec.run.log_info)
         self._returns: list[float] = []
         self._lengths: list[int] = []
+        self._agent_returns: list[Mapping[Any, float]] = []
 
     def _now(self) -> Moment:
         agent = self.agent
@@ -28,6 +31,8 @@ class Rows:
         """Count an episode towards the next row."""
         self._returns.append(episode.total_reward)
         self._lengths.append(episode.length)
+        if episode.agent_returns:
+            self._agent_returns.append(episode.agent_returns)
         if episode.info:
             self.numbers.add(episode.info)
 
@@ -54,6 +59,8 @@ class Rows:
             row["episode_return"] = sum(self._returns) / count
             row["episode_length"] = sum(self._lengths) / count
             row |= self.numbers.take_means()
+        if teams := self._agent_returns:
+            row |= {f"episode_return/{a}": sum(x[a] for x in teams) / len(teams) for a in teams[0]}
         row, session.logged = row | session.logged, {}
-        self._returns, self._lengths = [], []
+        self._returns, self._lengths, self._agent_returns = [], [], []
         session.notify("on_log", row)

@@ -70,6 +70,8 @@ _read_rewards = Reader(unbounded(()), "reward")
 class Codec:
     """Encodes what one kind of environment gives, and decodes actions for it."""
 
+    agents: Sequence[Any] = ()
+    """A team's, by name."""
     state_space: AnySpace | None = None
     unreadable: Mapping[Any, AnySpace] = {}
     """The entries of the environment's observations that `observation_space` leaves out."""
@@ -176,8 +178,8 @@ class Codec:
         """One environment's number, or a team's for each agent, as users get it."""
         return float(values)
 
-    def without_state(self) -> "Codec":
-        """This codec for an algorithm that has no use for a global state."""
+    def for_independent_agents(self) -> "Codec":
+        """This codec for a team whose agents each learn from what they saw, without a state."""
         return self
 
     def with_state(self, seen: Observed, states: list[Any]) -> Observed:

@@ -22,6 +22,8 @@ MAX_JOINT_ACTIONS = 100_000
 STATE_KEY = "graphrl/global_state"
 """Where the global state travels, beside the agents' infos."""
 
+CUT_OFF = "cut_off"
+
 
 def _flat(space: AnySpace, batch_of_one: np.ndarray) -> np.ndarray:
     flat: Any = gymnasium.spaces.flatten(space, batch_of_one[0])
@@ -64,10 +66,18 @@ class TeamCodec(Codec):
 
     Observations of one Box space are stacked as they are; others are flattened and padded.
     An absent agent sees zeros, and has one legal choice in each of its branches.
+
+    If the agents are `independent`, each has episodes of its own. One whom a time limit has just
+    cut off, while others go on, is absent too, but is marked in "cut_off" and keeps its last
+    observation.
     """
 
     def __init__(
-        self, observation_space: AnySpace, action_space: AnySpace, state_space: AnySpace | None
+        self,
+        observation_space: AnySpace,
+        action_space: AnySpace,
+        state_space: AnySpace | None,
+        independent: bool = False,
     ) -> None:
         if not isinstance(observation_space, Dict) or not isinstance(action_space, Dict):
             raise BuildError("a team needs a PettingZoo environment, or Dict spaces by agent")
@@ -100,6 +110,7 @@ class TeamCodec(Codec):
             largest = 255 if is_bytes(first[0]) else 254  # Only bytes up to 255 are scaled.
             stacked = unbounded((count, *(first[0].shape or ())), graph_dtype(first[0]), largest)
         parts = {"agents": stacked, "alive": unbounded((count,), bool)}
+        parts |= {CUT_OFF: unbounded((count,), bool)} if independent else {}
         self.input_space = Dict(parts | ({} if state_space is None else {"state": state_space}))
         self._parts = parts
         self._is_plain = self._alike and isinstance(inputs[0], Box) and not self.branches.padded
@@ -122,10 +133,17 @@ class TeamCodec(Codec):
             )
         except (DataError, LookupError, TypeError):
             return None
-        return Observed({"agents": stacked, "alive": np.ones(stacked.shape[:2], bool)}, None)
+        return Observed(self._observation(stacked, np.ones(stacked.shape[:2], bool)), None)
+
+    def _observation(self, stacked: np.ndarray, alive: np.ndarray) -> dict[str, np.ndarray]:
+        observation = {"agents": stacked, "alive": alive}
+        if CUT_OFF in self._parts:
+            observation[CUT_OFF] = np.zeros(alive.shape, bool)
+        return observation
 
     def _one_by_one(self, observations: Any, infos: Sequence[Info]) -> Observed:
-        seen, alive = (np.zeros((len(infos), *x.shape), x.dtype) for x in self._parts.values())
+        parts = self._parts["agents"], self._parts["alive"]
+        seen, alive = (np.zeros((len(infos), *x.shape), x.dtype) for x in parts)
         mask = self.legal(None, len(infos))
         for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
             if not isinstance(observation, dict):
@@ -154,15 +172,15 @@ class TeamCodec(Codec):
                     own_mask[:, : legal.shape[-1]] = legal[0]
             if observation and not alive[row].any():
                 raise DataError(f"the observation names none of the agents {self.agents}")
-        return Observed({"agents": seen, "alive": alive}, None if mask.all() else mask)
+        return Observed(self._observation(seen, alive), None if mask.all() else mask)
 
     def has_masks(self) -> bool:
         return self.masks_come_in_info or any(map(Codec.has_masks, self.members.values()))
 
-    def without_state(self) -> "TeamCodec":
-        if self.state_space is None:
+    def for_independent_agents(self) -> "TeamCodec":
+        if CUT_OFF in self._parts:
             return self
-        return TeamCodec(self.observation_space, self.action_space, None)
+        return TeamCodec(self.observation_space, self.action_space, None, independent=True)
 
     def with_state(self, seen: Observed, states: list[Any]) -> Observed:
         """`seen` with these global states. Acting needs none, so there they may be None."""
@@ -175,8 +193,8 @@ class TeamCodec(Codec):
         return Observed(seen.observation | {"state": state}, seen.mask)
 
     def encode_step(self, results: Sequence[tuple[Any, ...]]) -> Step:
-        joined = []
-        for observation, rewards, terminated, truncated, info in results:
+        joined, cut_alone = [], {}
+        for row, (observation, rewards, terminated, truncated, info) in enumerate(results):
             if (
                 not all(isinstance(x, dict) for x in (rewards, terminated, truncated))
                 or not rewards
@@ -194,10 +212,16 @@ class TeamCodec(Codec):
                 for agent, seen in cut.items()
                 if not ((x := truncated.get(agent)) is not False and flag(x, "truncated"))
             }
+            if 0 < len(staying) < len(cut) and CUT_OFF in self._parts:
+                cut_alone[row] = {a: seen for a, seen in cut.items() if a not in staying}
             # Over those present, the mean would rise when one who earns little leaves.
             reward = sum(rewards.values()) / len(self.agents)
             joined.append((staying or cut, reward, not cut, not staying, info))
         step = super().encode_step(joined)
+        for row, observations in cut_alone.items():
+            last, following = self._one_by_one([observations], [{}])[0], step.following.observation
+            following[CUT_OFF][row] = is_cut = last["alive"][0]
+            following["agents"][row, is_cut] = last["agents"][0, is_cut]
         own = [result[1].get(agent, 0.0) for result in results for agent in self.agents]
         return step._replace(agent_rewards=self.encode_rewards(own).reshape(len(results), -1))
 

@@ -13,6 +13,7 @@ from graphrl import BuildError, DataError, SpecError, graph_fn, ops
 from graphrl.spaces import Box, Dict, Discrete, MultiBinary
 from tests.helpers import assert_same_weights, dense, f32, floats, make_agent, on_host
 from tests.runs.test_checkpoints import state_of
+from tests.runs.test_export import runner
 
 HINDSIGHT = {"type": "hindsight", "capacity": 5000}
 SMALL = {"memory": HINDSIGHT, "network": dense(4), "batch_size": 8, "warmup_steps": 20}
@@ -251,6 +252,14 @@ def test_backends_agree_on_an_environment_component(backend):
     agents = [make_agent(Point(), each, **SMALL, type="td3") for each in ("numpy", backend)]
     assert [graphrl.train(agent, steps=40).updates for agent in agents] == [20, 20]
     assert_same_weights(*agents, 1e-4)
+
+
+def test_the_exported_policy_takes_goals(tmp_path):
+    graphrl.train(agent := make_agent(Point(), **SMALL, type="td3"), steps=24)
+    inputs = graphrl.export(agent, tmp_path / "policy", "saved_model", batch_size=2)
+    seen = {key: inputs[f"observation_{key}"] for key in Point.observation_space}
+    found = runner("saved_model", tmp_path / "policy")(inputs)["action"]
+    np.testing.assert_allclose(found, agent.act_batch(seen), atol=1e-6)
 
 
 def test_rounding_at_a_threshold_is_not_taken_for_another_rule():

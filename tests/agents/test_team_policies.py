@@ -1,5 +1,6 @@
 """IPPO, MAPPO and HAPPO."""
 
+import json
 import math
 import pickle
 
@@ -134,6 +135,7 @@ def test_absent_agents_are_left_out_of_every_mean(backend, kind):
         value_target=[[1, 2], [4, 99]],
     )
     observation = {"agents": np.zeros((2, 2, 1)), "alive": [[True, True], [True, False]]}
+    observation |= {"cut_off": np.zeros((2, 2), bool)} if kind == "ippo" else {}
     loss, values = test(RolloutBatch(observation, [[1, 0], [0, 0]], before))
     assert values["policy_loss"] == pytest.approx(-(1.2 * 3 - 1 + 0.5 * 4) / 3)
     assert values["value_loss"] == pytest.approx((1 + 4 + 16) / 3)
@@ -418,3 +420,108 @@ def test_what_does_not_fit_is_explained():
         make_agent(Motley(), type="qmix")
     with pytest.raises(SpecError, match="shared_value"):
         make_agent(Motley(), type="mappo", shared_value=True)
+
+
+class Relay:
+    """Both see the time and earn 1 a step. `early` goes after two steps, `late` after four."""
+
+    possible_agents = ["early", "late"]
+
+    def __init__(self, is_cut_off=True, rejoins=False):
+        self.is_cut_off, self.rejoins = is_cut_off, rejoins
+
+    def observation_space(self, agent):
+        return floats(1)
+
+    def action_space(self, agent):
+        return Discrete(2)
+
+    def close(self):
+        pass
+
+    def reset(self, seed=None, options=None):
+        self.time, self.agents = 0, self.possible_agents
+        return dict.fromkeys(self.agents, f32(0)), {}
+
+    def step(self, actions):
+        self.time += 1
+        present = self.possible_agents if self.rejoins and self.time == 3 else self.agents
+        goes = {agent: self.time == 4 or (agent, self.time) == ("early", 2) for agent in present}
+        truncated = {agent: goes[agent] and self.time == 2 and self.is_cut_off for agent in present}
+        terminated = {agent: goes[agent] and not truncated[agent] for agent in present}
+        self.agents = [agent for agent in present if not goes[agent]]
+        seen, rewards = dict.fromkeys(present, f32(self.time)), dict.fromkeys(actions, 1)
+        return seen, rewards, terminated, truncated, {}
+
+
+@pytest.mark.parametrize("advantages", [{"decay": 1}, {"type": "vtrace"}], ids=["gae", "vtrace"])
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        # The critic says 10 times the time, and the discount is 1/2: 1 + 20 / 2, and 1 + 11 / 2.
+        ({}, [6.5, 11]),
+        ({"rejoins": True}, [6.5, 11, 1]),
+        ({"is_cut_off": False}, [1.5, 1]),
+    ],
+)
+def test_an_agent_that_is_cut_off_alone_bootstraps(options, expected, advantages):
+    fields = RAW | {"network": [], "discount": 0.5, "rollout_steps": 4, "epochs": 1}
+    env = Relay(**options)
+    agent = make_agent(env, type="ippo", share_parameters=False, advantages=advantages, **fields)
+    agent.set_weights({f"online/value_outputs/{i}/kernel": [[10]] for i in (0, 1)})
+    (batch,) = batches_of(agent, env, 4)
+    targets, alive = batch.assessment.value_target, batch.observation["alive"]
+    assert targets[alive[:, 0], 0] == pytest.approx(expected)
+    assert targets[:, 1] == pytest.approx([1.875, 1.75, 1.5, 1])
+
+
+def test_in_an_evaluation_a_recurrent_critic_remembers_the_earlier_states():
+    fields = GRU | {"type": "mappo", "rollout_steps": 3, "sequence_steps": 1, "epochs": 1}
+    agent, trained = (make_agent(Crowd(), **fields) for _ in range(2))
+    (batch,) = batches_of(trained, Crowd(), 3)
+    seen, info = Crowd().reset(seed=0)
+    for time, in_training in enumerate(batch.assessment.value[:, 0]):
+        assert agent.state_value(seen, [time, 1])["first"] == pytest.approx(in_training, abs=1e-6)
+        agent.act(seen, explore=False, info=info, state=[time, 1])
+    agent.act(seen, explore=False, info=info)
+    with pytest.raises(DataError, match="pass state= to each act"):
+        agent.state_value(seen, [0, 1])
+    agent.reset()
+    assert agent.state_value(seen, [0, 1])["first"] == pytest.approx(batch.assessment.value[0, 0])
+
+
+class Toll(graphrl.TeamEnvironment):
+    """One agent pays the other 1, 2 and 3 in an episode's three steps."""
+
+    max_episode_steps: int | None = 3
+
+    observation_space, action_space = PAIR
+
+    @graph_fn
+    def reset(self, count):
+        return ops.zeros((count, 1))
+
+    @graph_fn
+    def observe(self, state):
+        return {"a": state, "b": state}
+
+    @graph_fn
+    def step(self, state, action):
+        return state + 1, {"a": state[:, 0] + 1, "b": -1 - state[:, 0]}, False
+
+
+@pytest.mark.parametrize("form", ["pettingzoo", "numpy", "tensorflow"])
+def test_each_agents_own_return_is_reported_in_a_zero_sum_game(form, tmp_path):
+    backend = "numpy" if form == "pettingzoo" else pytest.importorskip(form).__name__
+    env = Toll().as_pettingzoo if form == "pettingzoo" else Toll()
+    agent = make_agent(env, type="ippo", network=[], rollout_steps=16, epochs=1)
+    graphrl.train(agent, env, 2, num_envs=2)  # Both calls stop within the first episodes.
+    agent.save(tmp_path / "saved")
+    agent, evaluation = Agent.load(tmp_path / "saved", backend), graphrl.Evaluate(episodes=2)
+    graphrl.train(agent, env, 2, num_envs=2)
+    result = graphrl.train(agent, env, 8, num_envs=2, out=tmp_path / "run", callbacks=[evaluation])
+    assert ("loop" in agent.graph.entry_points) == (form == "tensorflow")
+    assert result.evaluation.agent_returns == {"a": [6, 6], "b": [-6, -6]}
+    row = json.loads((tmp_path / "run" / "metrics.jsonl").read_text().splitlines()[-1])
+    for name in ("episode_return", "evaluation_return"):
+        assert [row[name], row[f"{name}/a"], row[f"{name}/b"]] == [0, 6, -6]

@@ -24,7 +24,7 @@ from graphrl.ops import Tensor
 from graphrl.spaces import Box, Dict, MultiBinary
 from graphrl.spaces.codec import MASK_KEY, Codec, Observed
 from graphrl.spaces.structure import Leaf, is_bytes
-from graphrl.spaces.team_codec import TeamCodec
+from graphrl.spaces.team_codec import CUT_OFF, TeamCodec
 from graphrl.tensor import required
 from graphrl.tree import Tree
 
@@ -145,6 +145,8 @@ class Simulation(Component, type=None):
         stacked = ops.stack([_as_row(*member, parts["agents"]) for member in members], 1)
         zero = ops.zeros((), parts["agents"].dtype.name)
         observation = {"agents": ops.where(_widened(alive, stacked), stacked, zero), "alive": alive}
+        # A component's time limit is the whole team's.
+        observation[CUT_OFF] = ops.zeros((count, len(members)), "bool")
         if codec.state_space is not None and self.episodes.team is not None:
             shared = required(self.episodes.team.global_state(state.environment))
             observation["state"] = ops.cast(shared, spaces.graph_dtype(codec.state_space).name)

@@ -76,3 +76,6 @@ class StateLayers(Layer, type=None):
         if "state" not in inputs and state.ndim <= 3:
             state = ops.reshape(state, (state.shape[0], -1))
         return self.network(state)[:, None]
+
+    def keeps_episode_state(self) -> bool:
+        return self.network.keeps_episode_state()
