@@ -103,7 +103,8 @@ class RolloutAlgorithm(Algorithm, type=None):
             unknown = np.full((count, *self.appraisal_shape), np.nan, np.float32)
             extras["log_prob"] = ops.constant(unknown)
         step = step._replace(extras=extras or None)
-        return links | {"previous": self.rollouts.insert(step, episodes.links["previous"])}
+        # In the order of `first_links`, as a compiled loop may start from either.
+        return {"previous": self.rollouts.insert(step, episodes.links["previous"])} | links
 
     @graph_fn
     def assess(self, step: Transition) -> Appraisal:
