@@ -24,7 +24,7 @@ from benchmarks.workloads import WORKLOADS
 from examples.stock_control import StockControl
 from graphrl.algorithms import OffPolicy
 from graphrl.distributed.sampler import Job, Sampler
-from graphrl.distributed.shard import Settlement, Shard, parts_of_shard
+from graphrl.distributed.shard import PriorityUpdate, Shard, parts_of_shard
 from graphrl.execution.ray_cluster import connected
 from graphrl.spaces import Dict, Discrete, unbounded
 
@@ -196,11 +196,11 @@ def apex_costs() -> None:
         shard.add(0, fragment)
         shape = algorithm.batch_shape(count, 1)
         batch, (slots, _), inserted = drawn = shard.draw([], shape, 0)
-        settled = [Settlement(slots.ravel(), np.ones(slots.size, np.float32), inserted)]
+        updates = [PriorityUpdate(slots.ravel(), np.ones(slots.size, np.float32), inserted)]
         costs = {
             "sampler, ms a fragment": milliseconds(sample, 1),
             "shard, ms a fragment": milliseconds(functools.partial(shard.add, 0, fragment)),
-            "shard, ms an update": milliseconds(functools.partial(shard.draw, settled, shape, 0))
+            "shard, ms an update": milliseconds(functools.partial(shard.draw, updates, shape, 0))
             / count,
             "learner, ms an update": milliseconds(
                 functools.partial(agent.learner.learn_from, batch, count)

@@ -104,6 +104,13 @@ def method_of(component: Component, name: str) -> Callable[..., Tree]:
     return method
 
 
+def root_for(component: Component | SpecSource | type) -> Component:
+    """The clone to build, so that the user's own component stays as it is."""
+    if isinstance(component, type):
+        raise TypeError(f"pass a component, as in {component.__name__}(), not its class")
+    return Component.from_spec(component).clone()
+
+
 def build(
     component: Component | SpecSource,
     entry_points: Mapping[str, Sequence[Tree]],
@@ -127,9 +134,7 @@ def build(
         device: "cpu", "cuda" or "auto".
         precision: Of the products of hidden layers, in the mode "learn".
     """
-    if isinstance(component, type):
-        raise TypeError(f"pass a component, as in {component.__name__}(), not its class")
-    root, modes = Component.from_spec(component).clone(), modes or {}
+    root, modes = root_for(component), modes or {}
     for name in modes.keys() - entry_points.keys():
         raise BuildError(f"modes: {unknown('entry point', name, entry_points)}")
     builder = Builder(root, seed)

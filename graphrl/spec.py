@@ -3,7 +3,6 @@
 import difflib
 import functools
 import re
-import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -15,6 +14,8 @@ from pydantic_core import CoreSchema, core_schema, to_jsonable_python
 
 from graphrl import tree
 from graphrl.errors import SpecError
+from graphrl.notices import notice
+from graphrl.spec_errors import explain, is_quoted
 from graphrl.spec_files import SpecSource, open_spec
 
 # What strict validation says of a list for a tuple or set, or of a string for an enum or path.
@@ -29,18 +30,19 @@ def normalise(name: str) -> str:
     return re.sub(r"[-_\s]", "", name).lower()
 
 
-def unknown(what: str, name: str, choices: Iterable[str]) -> str:
-    """A message about a wrong name, with the nearest right one, or else all of them."""
+def unknown(what: str, name: str, choices: Iterable[str], *, lists_all: bool = True) -> str:
+    """A message about a wrong name, with the nearest right one, or else with all of them."""
     by_form = {normalise(choice): choice for choice in choices}
+    problem = f"unknown {what} {name[:100]!r}"
     if nearest := difflib.get_close_matches(normalise(name[:100]), by_form, n=1):
-        return f"unknown {what} {name[:100]!r}; did you mean {by_form[nearest[0]]!r}?"
-    return f"unknown {what} {name[:100]!r}; choose from {', '.join(sorted(by_form.values()))}"
+        return f"{problem}; did you mean {by_form[nearest[0]]!r}?"
+    return f"{problem}; choose from {', '.join(sorted(by_form.values()))}" if lists_all else problem
 
 
 @functools.cache  # Once is enough.
 def _mention_shadowing(kind: type["Spec"]) -> None:
     yours = f"{kind.__module__}.{kind.__qualname__}"
-    print(f"graphrl: type {kind.type_name!r} is {yours}, not the built-in one", file=sys.stderr)
+    notice(f"type {kind.type_name!r} is {yours}, not the built-in one")
 
 
 def registered() -> list[type["Spec"]]:
@@ -89,13 +91,13 @@ class Spec(BaseModel):
                 super().__init__(**fields)
             except ValidationError as error:
                 if not {found["type"] for found in error.errors()} <= _NOT_IN_JSON:
-                    raise _explain(error, fields) from None
+                    raise explain(error, fields) from None
                 try:
                     self.__pydantic_validator__.validate_python(
                         fields, strict=False, self_instance=self
                     )
                 except ValidationError as lax_error:
-                    raise _explain(lax_error, fields) from None
+                    raise explain(lax_error, fields) from None
             for name, value in self.fields().items():
                 if name not in fields and isinstance(value, Spec):
                     setattr(self, name, value.clone())  # A default is not shared.
@@ -205,7 +207,7 @@ class Spec(BaseModel):
             return value
         if not isinstance(value, dict):
             expected = f"expected an object that describes a {cls.__name__}, got {value!r:.60}"
-            if _is_quoted(value):
+            if is_quoted(value):
                 expected = f"got the string {value!r:.60}; write a number without quotes"
             raise SpecError(expected)
         fields = _match_case(value, ["type", "shared"])
@@ -279,33 +281,3 @@ def _match_case(data: dict[Any, Any], names: Iterable[str]) -> dict[str, Any]:
             raise SpecError("duplicate key", (key,))
         matched[name] = value
     return matched
-
-
-def _is_quoted(value: Any) -> bool:
-    """Whether a value is a number or a flag in quotes."""
-    plain = r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?|true|false"
-    return isinstance(value, str) and bool(re.fullmatch(plain, value.strip().lower()))
-
-
-def _explain(error: ValidationError, fields: dict[str, Any]) -> SpecError:
-    """The deepest of pydantic's findings, with its place as a JSON path."""
-    problems = []
-    for found in error.errors():
-        path: list[str | int] = []
-        place: Any = fields
-        for part in found["loc"]:  # It also holds the names of union members.
-            if (isinstance(place, dict) and part in place) or isinstance(part, int):
-                path.append(part)
-                place = place[part]
-        cause = found.get("ctx", {}).get("error")
-        if isinstance(cause, SpecError):
-            problems.append(SpecError(cause.problem, (*path, *cause.path)))
-        elif found["type"] == "missing":
-            problems.append(SpecError("this key is required", (*path, found["loc"][-1])))
-        else:
-            message = found["msg"].removeprefix("Input ").removeprefix("Value error, ")
-            got = f", got {found['input']!r:.60}" if path else ""
-            if found["type"] in ("int_type", "float_type", "bool_type", "value_error"):
-                got += "; write it without quotes" * _is_quoted(found["input"])
-            problems.append(SpecError(message + got, tuple(path)))
-    return max(problems, key=lambda problem: len(problem.path))

@@ -23,7 +23,7 @@ import safetensors
 import safetensors.numpy
 
 from graphrl.errors import DataError
-from graphrl.tree import Tree
+from graphrl.tree import Tree, hashable
 
 MANIFEST = "checkpoint.json"
 PART_BYTES = 2**25
@@ -61,6 +61,11 @@ def write_text(path: Path, text: str) -> None:
         file.flush()
         os.fsync(file.fileno())
     partial.replace(path)
+
+
+def write_json(path: Path, value: object) -> None:
+    """The same for a JSON file that people read."""
+    write_text(path, json.dumps(value, indent=2) + "\n")
 
 
 @contextlib.contextmanager
@@ -200,11 +205,6 @@ def _pieces(places: deque[tuple[_Part, str, int]]) -> Iterator[np.ndarray]:
         yield _Part.array(*places.popleft())
 
 
-def _hashable(key: Any) -> Any:
-    """Release 0.1.0 wrote a key that was a tuple as a list."""
-    return tuple(map(_hashable, key)) if isinstance(key, list) else key
-
-
 def _filled(outline: Any, folder: Path, parts: dict[str, _Part]) -> Tree:
     """The inverse of `_Writer.outline`. `parts` gathers the files that it opens."""
 
@@ -223,8 +223,8 @@ def _filled(outline: Any, folder: Path, parts: dict[str, _Part]) -> Tree:
             return Chunks(_pieces(deque(opened(*place) for place in places)))
         case {"$tuple": children}:
             return tuple(map(fill, children))
-        case {"$pairs": pairs}:
-            return {_hashable(fill(key)): fill(child) for key, child in pairs}
+        case {"$pairs": pairs}:  # Release 0.1.0 wrote a key that was a tuple as a list.
+            return {hashable(fill(key)): fill(child) for key, child in pairs}
         case dict():
             return {key: fill(child) for key, child in outline.items()}
     return list(map(fill, outline)) if isinstance(outline, list) else outline

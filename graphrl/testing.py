@@ -8,7 +8,7 @@ from gymnasium import Space
 
 from graphrl import ops, seeding, spaces, tree
 from graphrl.algorithms import Algorithm, OffPolicy, building
-from graphrl.built import Built, add_entry_point, method_of
+from graphrl.built import Built, add_entry_point, method_of, root_for
 from graphrl.components import Memory
 from graphrl.errors import NotInstalledError, install_hint
 from graphrl.execution.choosing import choose_precision, installed_backends, load_backend
@@ -91,10 +91,8 @@ class ComponentTest(Built):
         seed: int = 0,
         precision: Precision | None = None,
     ) -> None:
-        if isinstance(component, type):
-            raise TypeError(f"pass a component, as in {component.__name__}(), not its class")
-        if isinstance(component, (Component, Mapping)):
-            root = Component.from_spec(component).clone()
+        if isinstance(component, (Component, Mapping, type)):
+            root = root_for(component)
         else:
             root, method = _Root(), lambda _, *inputs: component(*inputs)
         if isinstance(root, Memory) and method is None and methods is None:
@@ -212,12 +210,18 @@ class ComponentTest(Built):
                     )
                 )
 
-            slopes = (
+            gradients = (
                 ops.value_and_grad(by_inputs, [leaves[key] for key in floats])[2] if floats else []
             )
-            found = {f"inputs/{key}": slope for key, slope in zip(floats, slopes, strict=True)}
-            slopes = variable_gradients(lambda: total(arguments), variables)[2] if variables else []
-            return found | {v.path: slope for v, slope in zip(variables, slopes, strict=True)}
+            found = {
+                f"inputs/{key}": gradient for key, gradient in zip(floats, gradients, strict=True)
+            }
+            gradients = (
+                variable_gradients(lambda: total(arguments), variables)[2] if variables else []
+            )
+            return found | {
+                v.path: gradient for v, gradient in zip(variables, gradients, strict=True)
+            }
 
         inputs = tree.map_leaves(
             lambda space, x: None if x is None else space, entry.inputs[1:], arrays

@@ -50,6 +50,11 @@ def join_keys(parent: str, child: str | int) -> str:
     return f"{parent}/{child}" if parent and child != "" else f"{parent}{child}"
 
 
+def hashable(key: Tree) -> Hashable:
+    """A dict's key as it came from JSON, which has lists for tuples."""
+    return tuple(map(hashable, key)) if isinstance(key, list) else key
+
+
 def map_with_keys(function: Callable[[str, Any], Any], tree: Tree, key: str = "") -> Tree:
     """Apply `function` to the key and value of each leaf."""
     if tree is None:

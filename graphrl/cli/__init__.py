@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from graphrl.cli.arguments import parser
 from graphrl.errors import GraphRLError
 from graphrl.experiments.importing import import_module
+from graphrl.notices import notice
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,12 +18,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             import_module(module)
         options.handler(options)
     except GraphRLError as error:
-        print(f"graphrl: error: {error}", file=sys.stderr)
+        notice(f"error: {error}")
         return 1
     except BrokenPipeError:  # As in `graphrl list | head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except KeyboardInterrupt:
-        print("graphrl: interrupted", file=sys.stderr)
+        notice("interrupted")
         return 130
     return 0

@@ -2,6 +2,8 @@
 
 import argparse
 import re
+from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,7 +18,7 @@ def _count(text: str) -> int:
     """A whole number, also as 1e5 or 50_000."""
     if not (number := float(text)).is_integer() or number < 0:
         raise argparse.ArgumentTypeError(f"{text} is not a whole number of 0 or more")
-    return int(number)
+    return int(Decimal(text))  # A float would round a long seed.
 
 
 def _seeds(text: str) -> list[int]:
@@ -72,7 +74,9 @@ def parser() -> argparse.ArgumentParser:
     )
     subparsers = root.add_subparsers(required=True, metavar="COMMAND")
 
-    def command(name: str, handler: Any, *shared: str) -> Any:
+    def command(
+        name: str, handler: Callable[[argparse.Namespace], None], *shared: str
+    ) -> Callable[..., argparse.Action]:
         own = subparsers.add_parser(name, help=handler.__doc__, description=handler.__doc__)
         own.set_defaults(handler=handler)
         about = "import a module first, for your own components and environments"

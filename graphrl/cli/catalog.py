@@ -2,7 +2,6 @@
 
 import inspect
 import json
-from typing import Any
 
 from graphrl import ops
 from graphrl.algorithms import (
@@ -54,7 +53,7 @@ def kinds() -> dict[str, list[type[Spec]]]:
     return groups
 
 
-def _short(value: Any) -> str:
+def _short(value: object) -> str:
     if isinstance(value, list):
         return f"[{', '.join(map(_short, value))}]"
     if not isinstance(value, Spec):
@@ -67,6 +66,11 @@ def _short(value: Any) -> str:
         if name in value.model_fields_set
     ]
     return " ".join([value.type_name or "{}", *given])
+
+
+def summary_of(kind: type[Spec]) -> str:
+    """The first line of a class's docstring."""
+    return (inspect.getdoc(kind) or "").partition("\n")[0]
 
 
 def describe_fields(kind: type[Spec]) -> list[tuple[str, str, str]]:
@@ -86,7 +90,6 @@ def _section(kind: type[Spec], title: str, shown: list[type[Spec]]) -> list[str]
     """A class's fields, but for those that it has unchanged from a base with its own section."""
     base = next((base for base in kind.__mro__[1:] if base in shown), None)
     inherited = describe_fields(base) if base else []
-    summary = (inspect.getdoc(kind) or "").partition("\n")[0]
     also = f" It also has the fields of `{base.type_name or base.__name__}`." if base else ""
     rows = [
         f"| `{name}` | `{default}` | {description} |"
@@ -94,7 +97,7 @@ def _section(kind: type[Spec], title: str, shown: list[type[Spec]]) -> list[str]
         if (name, default, description) not in inherited
     ]
     table = ["| Field | Default | Meaning |", "| --- | --- | --- |", *rows, ""] if rows else []
-    return [f"### `{title}`", "", summary + also, "", *table]
+    return [f"### `{title}`", "", summary_of(kind) + also, "", *table]
 
 
 def _operations() -> list[str]:

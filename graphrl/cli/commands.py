@@ -12,7 +12,7 @@ import graphrl
 from graphrl import Agent, Algorithm, Evaluation, GraphRLError, SpecError, Training
 from graphrl.agents import checkpoints, scheduling
 from graphrl.cli import experiments
-from graphrl.cli.catalog import describe_fields, kinds, reference
+from graphrl.cli.catalog import describe_fields, kinds, reference, summary_of
 from graphrl.execution.choosing import Device, cheapest_backend
 from graphrl.experiments.jobs import env_of, train_to_the_end
 from graphrl.overrides import changed_for_resuming, parse_assignment, read_spec
@@ -194,8 +194,7 @@ def list_types(options: Namespace) -> None:
         for group, members in groups.items():
             print(f"\n{group}:")
             for kind in members:
-                summary = (inspect.getdoc(kind) or "").partition("\n")[0]
-                print(f"  {kind.type_name:<20}{summary}")
+                print(f"  {kind.type_name:<20}{summary_of(kind)}")
         return
     named = [(str(kind.type_name), kind) for members in groups.values() for kind in members]
     named += [("run", graphrl.Run), ("execution", graphrl.Execution)]

@@ -8,10 +8,10 @@ import sys
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import graphrl
 from graphrl import GraphRLError
+from graphrl.experiments.experiment import Options
 from graphrl.experiments.naming import assignments
 from graphrl.experiments.reports import as_csv, as_table
 from graphrl.experiments.tuning import BEST_FILE
@@ -55,11 +55,14 @@ def _by_key(option: str, texts: list[str]) -> dict[str, str]:
     return found
 
 
-def _training(options: Namespace) -> dict[str, Any]:
-    """The arguments that `sweep` and `tune` share."""
+def _training(options: Namespace) -> Options:
     changes = dict(map(parse_assignment, options.set))
-    names = "env", "steps", "episodes", "weights", "workers"
-    return {name: getattr(options, name) for name in names} | {
+    return {
+        "env": options.env,
+        "steps": options.steps,
+        "episodes": options.episodes,
+        "weights": options.weights,
+        "workers": options.workers,
         "changes": changes | ({"device": options.device} if options.device else {}),
         "backend": options.backend or "auto",
         "imports": options.modules,

@@ -1,7 +1,6 @@
 """Ape-X (Horgan et al. 2018): samplers fill replay shards, from which one learner draws."""
 
 from collections import deque
-from typing import Any
 
 import numpy as np
 
@@ -10,8 +9,9 @@ from graphrl.agents import Agent
 from graphrl.algorithms import OffPolicy
 from graphrl.components.memories.buffer import priorities
 from graphrl.components.memories.fragments import Held
-from graphrl.distributed.sampling import Sampling
-from graphrl.distributed.shard import Settlement, Shard, parts_of_shard
+from graphrl.distributed.sampling import OnEpisodeEnd, Sampling
+from graphrl.distributed.shard import PriorityUpdate, Shard, parts_of_shard
+from graphrl.envs import EnvSource
 from graphrl.errors import SpecError
 from graphrl.execution.ray_cluster import Call, Pool
 from graphrl.tree import map_leaves
@@ -22,8 +22,10 @@ _DRAWS_AHEAD = 2
 class ApeX(Sampling):
     """The agent's own memory is dealt out to the shards at the start, and gathered to be kept."""
 
-    def __init__(self, agent: Agent, *arguments: Any) -> None:
-        super().__init__(agent, *arguments)
+    def __init__(
+        self, agent: Agent, env: EnvSource, num_envs: int, on_episode_end: OnEpisodeEnd
+    ) -> None:
+        super().__init__(agent, env, num_envs, on_episode_end)
         assert isinstance(agent.algorithm, OffPolicy)
         self.learner, self.algorithm, self.own = agent.learner, agent.algorithm, self.own_store()
         algorithm, self.permanent = self.algorithm, self.own.held().permanent
@@ -37,12 +39,11 @@ class ApeX(Sampling):
         )
         self.per_draw = min(max(1, per_fragment), algorithm.updates_per_call)
         self.shape = algorithm.batch_shape(self.per_draw, self.settings.replicas)
-        self.owed = 0
-        """Updates that are due."""
+        self.updates_due = 0
         self.least = max(1, min(algorithm.warmup_steps, self.room))
         """After a loss, updates wait until the shards hold so many steps again."""
         self.sizes = np.zeros(self.count)
-        self.settlements: list[list[Settlement]] = [[] for _ in range(self.count)]
+        self.priority_updates: list[list[PriorityUpdate]] = [[] for _ in range(self.count)]
         self.adding: deque[Call] = deque()
         self.drawing: deque[Call] = deque()
 
@@ -57,12 +58,12 @@ class ApeX(Sampling):
             for first, last in own.spans(max(bounds[number], end - self.room), end):
                 self._add(number, "earlier", own.fragment(first, last), last - first)
 
-    def _new_shard(self, number: int) -> tuple[Any, ...]:
-        self.sizes[number], self.settlements[number] = 0, []
+    def _new_shard(self, number: int) -> tuple[object, ...]:
+        self.sizes[number], self.priority_updates[number] = 0, []
         buffer, layout = parts_of_shard(self.algorithm, self.permanent + self.room)
         return buffer, layout, int(self.rng.integers(2**30)), self.demonstrations
 
-    def _add(self, number: int, source: Any, fragment: Any, steps: int) -> None:
+    def _add(self, number: int, source: int | str, fragment: object, steps: int) -> None:
         self.adding.append(self.shards.call(number, "add", source, fragment))
         self.sizes[number] = min(self.sizes[number] + steps, self.room)
         if len(self.adding) > 2 * self.settings.samplers:
@@ -73,36 +74,39 @@ class ApeX(Sampling):
         self._add(call.number % self.count, call.number, call.payload, steps)
         return True
 
-    def _settled(self, number: int) -> list[Settlement]:
-        settlements, self.settlements[number] = self.settlements[number], []
-        return settlements
+    def _take_priority_updates(self, number: int) -> list[PriorityUpdate]:
+        priority_updates, self.priority_updates[number] = self.priority_updates[number], []
+        return priority_updates
 
     def update_if_due(self) -> bool:
         clock, earlier = self.learner.clock, self.agent.updates
-        self.owed += clock.take_due() * clock.per_round
-        while self.owed >= self.per_draw and self.sizes.sum() >= self.least:
+        self.updates_due += clock.take_due() * clock.per_round
+        while self.updates_due >= self.per_draw and self.sizes.sum() >= self.least:
             while len(self.drawing) < _DRAWS_AHEAD:
                 number = int(self.rng.choice(self.count, p=self.sizes / self.sizes.sum()))
-                arguments = self._settled(number), self.shape, self.agent.run_steps
+                arguments = self._take_priority_updates(number), self.shape, self.agent.run_steps
                 self.drawing.append(self.shards.call(number, "draw", *arguments))
             call = self.drawing.popleft()
             if (result := self.shards.result(call)) is not None:
                 # Copies, as Ray's arrays are read-only and hold on to its store.
                 (batches, drawn), inserted = map_leaves(np.array, result[:2]), result[2]
                 _, errors = self.learner.learn_from(batches, self.per_draw)
-                self.owed -= self.per_draw
+                self.updates_due -= self.per_draw
                 if errors is not None and not self.shards.is_lost(call):
-                    settled = Settlement(
+                    update = PriorityUpdate(
                         drawn.slots.ravel(), np.asarray(priorities(drawn, errors)), inserted
                     )
-                    self.settlements[call.number].append(settled)
+                    self.priority_updates[call.number].append(update)
         return self.agent.updates > earlier
 
     def gather(self) -> None:
         if not self.started:
             return
         shards, earlier = self.shards, self.own.held()
-        calls = [shards.call(n, "settle", self._settled(n)) for n in range(self.count)]
+        calls = [
+            shards.call(n, "update_priorities", self._take_priority_updates(n))
+            for n in range(self.count)
+        ]
         held = [shards.result(call) or Held(0, 0, 0) for call in calls]
         steps = sum(end - start for _, start, end in held)
         if any(map(shards.is_lost, calls)) and steps < earlier.end - earlier.start:
@@ -119,6 +123,6 @@ class ApeX(Sampling):
 
     def keep(self) -> None:
         self.gather()
-        if self.owed and self.own.held().size >= self.least:  # Fewer than a draw's worth.
-            self.learner.update(self.owed)
-            self.owed = 0
+        if self.updates_due and self.own.held().size >= self.least:  # Fewer than a draw's worth.
+            self.learner.update(self.updates_due)
+            self.updates_due = 0

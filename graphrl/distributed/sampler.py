@@ -67,7 +67,7 @@ class Sampler:
         job, agent = self.job, self.agent
         job.registrations.enter()
         envs = self.stack.enter_context(agent.spec.run.open(job.env, agent.codec, job.num_envs))
-        seed = int(seeding.generator(agent.seed, "environments").integers(2**30))
+        seed = seeding.derived_seed(agent.seed, "environments")
         return Worker(envs, Actor(agent.placement, "collect", envs.reset(seed)), self.ended.append)
 
     def sample(

@@ -3,7 +3,6 @@
 import contextlib
 import math
 from collections.abc import Callable
-from typing import Any
 
 from graphrl import seeding
 from graphrl.agents import Agent
@@ -16,6 +15,8 @@ from graphrl.envs.registrations import Registrations
 from graphrl.execution.choosing import cheapest_backend
 from graphrl.execution.ray_cluster import Call, Pool, connected
 
+OnEpisodeEnd = Callable[[Finished], None]
+
 
 class Sampling:
     """Samplers that each have one fragment under way. They start with the first step.
@@ -24,11 +25,7 @@ class Sampling:
     """
 
     def __init__(
-        self,
-        agent: Agent,
-        env: EnvSource,
-        num_envs: int,
-        on_episode_end: Callable[[Finished], None],
+        self, agent: Agent, env: EnvSource, num_envs: int, on_episode_end: OnEpisodeEnd
     ) -> None:
         self.agent, self.settings = agent, agent.spec.execution
         self.env, self.num_envs, self.on_episode_end = env, num_envs, on_episode_end
@@ -36,7 +33,8 @@ class Sampling:
         self.stack = contextlib.ExitStack()
         self.running: list[Call] = []
         self.started, self._made = False, 0
-        self._weights: tuple[Any, Any] = None, None
+        self._weights: tuple[int | None, object] = None, None
+        """The number of updates, and the handle of the weights after them."""
 
     def start(self, other_processes: int = 0) -> None:
         """Start Ray and the samplers."""
@@ -57,8 +55,8 @@ class Sampling:
     def _job(self, number: int) -> Job:
         agent, spec, settings = self.agent, self.agent.spec.clone(), self.settings
         self._made += 1
-        seeds = seeding.generator(agent.seed, f"samplers/{agent.steps}/{self._made}")
-        spec.run, spec.execution = spec.run.changed(seed=int(seeds.integers(2**30))), Execution()
+        seed = seeding.derived_seed(agent.seed, f"samplers/{agent.steps}/{self._made}")
+        spec.run, spec.execution = spec.run.changed(seed=seed), Execution()
         spec.memory_on, spec.precision = "host", agent.executor.precision
         if isinstance(spec, OffPolicy):
             spec.memory.capacity = 2 * (self.fragment_steps + self.num_envs)
@@ -136,8 +134,10 @@ class Sampling:
 class LaggingRollouts(Sampling):
     """IMPALA's way: samplers go on while the learner learns, so their policy lags behind."""
 
-    def __init__(self, agent: Agent, *arguments: Any) -> None:
-        super().__init__(agent, *arguments)
+    def __init__(
+        self, agent: Agent, env: EnvSource, num_envs: int, on_episode_end: OnEpisodeEnd
+    ) -> None:
+        super().__init__(agent, env, num_envs, on_episode_end)
         self.length = agent.learner.clock.every
         self.fragment_steps = min(self.fragment_steps, self.length)
         self.own = self.own_store()
@@ -153,8 +153,10 @@ class LaggingRollouts(Sampling):
 class SynchronousRollouts(LaggingRollouts):
     """Each sampler takes its share of a rollout with the same weights, then waits for the next."""
 
-    def __init__(self, agent: Agent, *arguments: Any) -> None:
-        super().__init__(agent, *arguments)
+    def __init__(
+        self, agent: Agent, env: EnvSource, num_envs: int, on_episode_end: OnEpisodeEnd
+    ) -> None:
+        super().__init__(agent, env, num_envs, on_episode_end)
         self.fragment_steps = math.ceil(self.length / self.settings.samplers)
         agent.learner.clock.expect(self.settings.samplers * self.num_envs)
 

@@ -19,7 +19,7 @@ from graphrl.graph.builder import BATCH_SIZE
 from graphrl.spaces import unbounded
 
 
-class Settlement(NamedTuple):
+class PriorityUpdate(NamedTuple):
     """New priorities for steps that were drawn."""
 
     slots: np.ndarray
@@ -104,19 +104,19 @@ class Shard(Store):
         use_masks(self.memory, self.all_legal)
         self.executor.forget_traces()
 
-    def settle(self, settlements: list[Settlement]) -> Held:
+    def update_priorities(self, priority_updates: list[PriorityUpdate]) -> Held:
         """Give new priorities to the steps that are still there, and say which there are."""
         found, memory = self.held(), self.memory
-        for slots, priorities, inserted in settlements:
+        for slots, priorities, inserted in priority_updates:
             turn = (slots - inserted) % (memory.capacity - found.permanent)
             if (kept := (slots < found.permanent) | (turn >= found.end - inserted)).any():
                 self.executor.call_on_host(memory.update_priorities, slots[kept], priorities[kept])
         return found
 
     def draw(
-        self, settlements: list[Settlement], shape: tuple[int, ...], steps: int
+        self, priority_updates: list[PriorityUpdate], shape: tuple[int, ...], steps: int
     ) -> tuple[Batch, Drawn, int]:
         """Batches of this shape, and how many steps have been inserted so far."""
-        inserted, self.executor.host.steps = self.settle(settlements).end, steps
+        inserted, self.executor.host.steps = self.update_priorities(priority_updates).end, steps
         batches, drawn = self.executor.function("sample", on_host=True)(shape)
         return batches, drawn, inserted

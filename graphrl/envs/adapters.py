@@ -8,7 +8,7 @@ import numpy as np
 
 from graphrl.envs.blaming import blame, checked_reset, refuse_old_gym
 from graphrl.envs.layers import AnyEnv
-from graphrl.envs.replaying import Recorder, Recording, mention_lost_traits, traits
+from graphrl.envs.replaying import Recorder, Recording, attribute_checksums, mention_unrestored
 from graphrl.envs.scores import Ending, find_recorder
 from graphrl.errors import DataError
 from graphrl.spaces.codec import Codec, Info, Observed, Step, replace_rows, take_rows
@@ -129,7 +129,7 @@ class EnvList(Environments):
         return {
             "recordings": self._recorder.get_state(),
             "observation": self._latest.observation,
-            "traits": traits(self.envs),
+            "traits": attribute_checksums(self.envs),
         }
 
     def set_state(self, state: dict[str, Any] | None) -> bool:
@@ -138,11 +138,11 @@ class EnvList(Environments):
         recordings = list(map(Recording.from_state, state["recordings"]))
         self._latest = Observed(state["observation"], None)
         for row, (env, recording) in enumerate(zip(self.envs, recordings, strict=True)):
-            seen = recording.replay(env, self.codec)
-            if seen is None or not self.codec.is_same(
-                take_rows(self._latest, slice(row, row + 1)), seen
+            observed = recording.replay(env, self.codec)
+            if observed is None or not self.codec.is_same(
+                take_rows(self._latest, slice(row, row + 1)), observed
             ):
                 return False
         self._recorder = Recorder(recordings, self._latest)
-        mention_lost_traits(state.get("traits", {}), traits(self.envs))
+        mention_unrestored(state.get("traits", {}), attribute_checksums(self.envs))
         return True

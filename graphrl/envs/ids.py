@@ -42,7 +42,7 @@ def _make_single(name: str, count: int, options: Mapping[str, Any]) -> Iterator[
     except gymnasium.error.Error as error:
         if name in gymnasium.registry or isinstance(error, gymnasium.error.DeprecatedEnv):
             raise SpecError(str(error)) from error
-        problem = unknown("environment", name, gymnasium.registry).partition("; choose")[0]
+        problem = unknown("environment", name, gymnasium.registry, lists_all=False)
         raise SpecError(f"{problem} ({teams.IMPORT_ADVICE})") from error
 
 

@@ -1,6 +1,5 @@
 """Turning whatever stands for environments into a group that an agent can step."""
 
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -39,6 +38,7 @@ from graphrl.errors import (
     SpecError,
     install_hint,
 )
+from graphrl.notices import notice
 from graphrl.spaces import AnySpace
 from graphrl.spaces.codec import Codec
 from graphrl.spaces.team_codec import TeamCodec
@@ -76,7 +76,7 @@ def _mention_clipping(env: VectorEnv[Any, Any, Any]) -> None:
     made = env.unwrapped.spec
     if is_ale_vector(env.unwrapped) and made is not None and "reward_clipping" not in made.kwargs:
         problem = "ale-py clips rewards unless told reward_clipping=False"
-        print(f"graphrl: {problem}, so these returns are not game scores", file=sys.stderr)
+        notice(f"{problem}, so these returns are not game scores")
 
 
 def _check_kind(source: EnvSource, is_team: bool, for_team: bool) -> None:

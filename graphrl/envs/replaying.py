@@ -1,7 +1,6 @@
 """Bringing an environment back to the middle of an episode, by playing that episode again."""
 
 import random
-import sys
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,13 +12,14 @@ from gymnasium.wrappers.utils import RunningMeanStd
 
 from graphrl import tree
 from graphrl.envs.layers import AnyEnv, all_layers
+from graphrl.notices import notice
 from graphrl.spaces.codec import Codec, Observed, Step
 from graphrl.tree import Tree
 
 MAX_RECORDED_STEPS = 100_000
 _PENDING_STEPS, _PENDING_BYTES = 256, 2**22
-_ONLOOKERS = (OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics)
-_LARGEST_TRAIT = 4096
+_PASSIVE_WRAPPERS = (OrderEnforcing, PassiveEnvChecker, RecordEpisodeStatistics)
+_LARGEST_ATTRIBUTE = 4096
 
 
 def _generator(env: AnyEnv) -> np.random.Generator | None:
@@ -85,23 +85,23 @@ class Recording:
         if len(self.actions) >= MAX_RECORDED_STEPS or not self._rewind(env):
             return None
         observation, info = env.reset(seed=self.seed)
-        seen = codec.encode([observation], [info])
-        again = Recording(self.seed, self.generator, first=_checksum(seen.observation, 0))
+        observed = codec.encode([observation], [info])
+        again = Recording(self.seed, self.generator, first=_checksum(observed.observation, 0))
         if self.first not in (None, again.first):
             return None
         branches = codec.branches
         for action in np.array(self.actions, branches.dtype).reshape(-1, 1, branches.width):
-            if seen.mask is not None and not branches.are_legal(action, seen.mask).all():
+            if observed.mask is not None and not branches.are_legal(action, observed.mask).all():
                 return None
             step = codec.encode_step([env.step(codec.decode_actions(action)[0])])
             if step.ended:
                 return None
-            seen = step.following
-            again.extend(action, [step.reward, *tree.leaves(seen.observation)])
+            observed = step.following
+            again.extend(action, [step.reward, *tree.leaves(observed.observation)])
         if self.first is not None and self.checksums != again.checksums:
             return None
         self.first, self.checksums = again.first, again.checksums
-        return seen
+        return observed
 
 
 class Recorder:
@@ -139,7 +139,9 @@ class Recorder:
         return [recording.get_state() for recording in self._recordings]
 
 
-def traits(envs: Sequence[AnyEnv], so_far: Mapping[str, int] | None = None) -> dict[str, int]:
+def attribute_checksums(
+    envs: Sequence[AnyEnv], so_far: Mapping[str, int] | None = None
+) -> dict[str, int]:
     """Checksums of the numbers, statistics and generators that environments hold, by attribute.
 
     They can outlive an episode, so a replay may show the same steps and still not restore them.
@@ -147,7 +149,7 @@ def traits(envs: Sequence[AnyEnv], so_far: Mapping[str, int] | None = None) -> d
     """
     found = dict(so_far or {})
     for layer in all_layers(envs):
-        if not isinstance(layer, _ONLOOKERS):
+        if not isinstance(layer, _PASSIVE_WRAPPERS):
             for name, value in getattr(layer, "__dict__", {}).items():
                 if name != "_np_random_seed" and (content := _content(value)) is not None:
                     key = f"{type(layer).__name__}.{name}"
@@ -155,18 +157,18 @@ def traits(envs: Sequence[AnyEnv], so_far: Mapping[str, int] | None = None) -> d
     return found
 
 
-def mention_lost_traits(then: Mapping[str, int], now: Mapping[str, int]) -> None:
+def mention_unrestored(then: Mapping[str, int], now: Mapping[str, int]) -> None:
     """Say what a replay has not restored."""
     if lost := [key for key, checksum in then.items() if now.get(key) != checksum]:
         problem = f"the episodes replay, but that does not bring back {', '.join(lost[:3])}"
-        print(f"graphrl: {problem}; where that matters, the run is not exact", file=sys.stderr)
+        notice(f"{problem}; where that matters, the run is not exact")
 
 
 def _content(value: object) -> bytes | None:
     match value:
         case int() | float() | np.number():
             return repr(value).encode()
-        case np.ndarray() if value.size <= _LARGEST_TRAIT and not value.dtype.hasobject:
+        case np.ndarray() if value.size <= _LARGEST_ATTRIBUTE and not value.dtype.hasobject:
             return value.tobytes()
         case np.random.Generator():
             return repr(value.bit_generator.state).encode()

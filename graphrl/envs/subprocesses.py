@@ -17,7 +17,7 @@ from graphrl import tree
 from graphrl.envs.adapters import Environments, EnvList
 from graphrl.envs.process import Process
 from graphrl.envs.registrations import Registrations
-from graphrl.envs.replaying import mention_lost_traits, traits
+from graphrl.envs.replaying import attribute_checksums, mention_unrestored
 from graphrl.errors import SpecError
 from graphrl.spaces.codec import ALL_ROWS, Codec, Observed, Step, take_rows
 from graphrl.spaces.infos import portable
@@ -41,8 +41,8 @@ class _Share:
             step = step._replace(infos={row: portable(x) for row, x in step.infos.items()})
         return step, self.envs.codec.masks_come_in_info
 
-    def traits(self, so_far: dict[str, int]) -> dict[str, int]:
-        return traits(self.envs.envs, so_far)
+    def attribute_checksums(self, so_far: dict[str, int]) -> dict[str, int]:
+        return attribute_checksums(self.envs.envs, so_far)
 
 
 @contextlib.contextmanager
@@ -55,7 +55,7 @@ def _open_share(opener: Opener, registrations: Registrations, rows: slice) -> It
         yield _Share(envs)
 
 
-def _joined(parts: Sequence[Any]) -> Any:
+def _concatenated(parts: Sequence[Any]) -> Any:
     return tree.map_leaves(lambda *leaves: np.concatenate(leaves), *parts)
 
 
@@ -77,7 +77,7 @@ class Subprocesses(Environments):
             self._processes.pop().close()
 
     @contextlib.contextmanager
-    def _talking(self) -> Iterator[list[Process]]:
+    def _running(self) -> Iterator[list[Process]]:
         try:
             for rows in self._shares[len(self._processes) :]:
                 self._processes.append(Process(functools.partial(self._opener, rows)))
@@ -87,7 +87,7 @@ class Subprocesses(Environments):
             raise
 
     def _call(self, method: str, arguments: Callable[[slice], tuple[object, ...]]) -> list[Any]:
-        with self._talking() as processes:
+        with self._running() as processes:
             for process, rows in zip(processes, self._shares, strict=True):
                 process.send(method, *arguments(rows))
             return [process.receive() for process in processes]
@@ -99,7 +99,7 @@ class Subprocesses(Environments):
                 part._replace(mask=self.codec.legal(part.mask, count))
                 for part, count in zip(parts, counts, strict=True)
             ]
-        return _joined(parts)
+        return _concatenated(parts)
 
     def _take(self, replies: list[tuple[Any, bool]]) -> list[Any]:
         self.codec.masks_come_in_info |= any(has_masks for _, has_masks in replies)
@@ -113,7 +113,7 @@ class Subprocesses(Environments):
         placed = [(rows.start, x) for rows, x in zip(self._shares, steps, strict=True) if x.ended]
         ended = [start + row for start, x in placed for row in x.ended]
         following = self._observed([x.following for x in steps])
-        reward, terminated, own = _joined(
+        reward, terminated, own = _concatenated(
             [(x.reward, x.terminated, x.agent_rewards) for x in steps]
         )
         step = Step(ALL_ROWS, following, reward, terminated, ended, agent_rewards=own)
@@ -126,11 +126,11 @@ class Subprocesses(Environments):
             infos={start + row: y for start, x in placed for row, y in (x.infos or {}).items()},
         )
 
-    def _traits(self) -> dict[str, int]:
+    def _attribute_checksums(self) -> dict[str, int]:
         found: dict[str, int] = {}
-        with self._talking() as processes:
+        with self._running() as processes:
             for process in processes:
-                process.send("traits", found)
+                process.send("attribute_checksums", found)
                 found = process.receive()
         return found
 
@@ -140,8 +140,8 @@ class Subprocesses(Environments):
         states = self._call("get_state", lambda _: ())
         return {
             "recordings": [recording for state in states for recording in state["recordings"]],
-            "observation": _joined([state["observation"] for state in states]),
-            "traits": self._traits(),
+            "observation": _concatenated([state["observation"] for state in states]),
+            "traits": self._attribute_checksums(),
         }
 
     def set_state(self, state: dict[str, Any] | None) -> bool:
@@ -154,5 +154,5 @@ class Subprocesses(Environments):
 
         if not all(self._call("set_state", share)):
             return False
-        mention_lost_traits(state.get("traits", {}), self._traits())
+        mention_unrestored(state.get("traits", {}), self._attribute_checksums())
         return True

@@ -40,7 +40,7 @@ def make_team(name: str, options: Mapping[str, Any]) -> Any:
         known.lower(): known for known in [*pettingzoo.aec_registry, *pettingzoo.parallel_registry]
     }
     if name.lower() not in ids:
-        problem = unknown("PettingZoo environment", name, ids.values()).partition("; choose")[0]
+        problem = unknown("PettingZoo environment", name, ids.values(), lists_all=False)
         raise SpecError(f"{problem} ({IMPORT_ADVICE})")
     if (name := ids[name.lower()]) not in pettingzoo.parallel_registry:
         raise BuildError(f"{name} {_TURN_BASED}")

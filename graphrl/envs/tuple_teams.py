@@ -16,8 +16,12 @@ def is_tuple_team(env: AnyEnv) -> bool:
     """Whether its observations and actions are Tuples of one length."""
     if not isinstance(env, gymnasium.Env):
         return False
-    seen, actions = env.observation_space, env.action_space
-    return isinstance(seen, Tuple) and isinstance(actions, Tuple) and len(seen) == len(actions)
+    observations, actions = env.observation_space, env.action_space
+    return (
+        isinstance(observations, Tuple)
+        and isinstance(actions, Tuple)
+        and len(observations) == len(actions)
+    )
 
 
 class TupleTeam(Proxy):

@@ -1,6 +1,6 @@
 """Gymnasium's vector environments, with any wrappers, in all three autoreset modes."""
 
-import sys
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -15,6 +15,7 @@ from graphrl.envs.layers import Proxy, is_ale_vector, layers
 from graphrl.envs.masks import mask_method, with_mask_in_info
 from graphrl.envs.scores import Ending, game_of
 from graphrl.errors import DataError
+from graphrl.notices import notice
 from graphrl.spaces.codec import ALL_ROWS, MASK_KEY, Codec, Info, Infos, Observed, Step, take_rows
 from graphrl.spaces.infos import masks_by_row, share_of
 
@@ -32,7 +33,7 @@ class Vectorized(Environments):
         self._plays_on = is_ale_vector(core)
         """Whether the step after a lost life is a real one, and not a reset."""
         self._records = any(isinstance(x, RecordEpisodeStatistics) for x in layers(env))
-        self._guarded: list[Any] | None = None
+        self._guarded: list[_KeepsLast] | None = None
         if isinstance(core, SyncVectorEnv):
             self._guarded = [_KeepsLast(with_mask_in_info(inner)) for inner in core.envs]
         self._resetting: np.ndarray | None = None
@@ -41,7 +42,7 @@ class Vectorized(Environments):
         self._lost_lives: set[int] = set()
         self._has_said_masks_are_lost = False
 
-    def _call(self, method: Any, *arguments: Any, **options: Any) -> Any:
+    def _call(self, method: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         """Call `reset` or `step`, with guards around the environments inside for that long."""
         if self._guarded is None:
             return method(*arguments, **options)
@@ -63,23 +64,23 @@ class Vectorized(Environments):
             rows = list(iterate(self.env.observation_space, observations))
             raise self._blame(error, lambda i: self.codec.encode([rows[i]], [infos[i]])) from None
 
-    def _blame(self, error: DataError, encode_row: Any) -> DataError:
+    def _blame(self, error: DataError, encode_row: Callable[[int], object]) -> DataError:
         return blame(error, [self.env] * self.count, encode_row)
 
     def reset(self, seed: int) -> Observed:
         self._resetting, self._undecided, self._lost_lives = None, {}, set()
         observations, info = self._call(checked_reset, self.env, seed)
-        seen, core = self._encode(observations, info), self._core
+        observed, core = self._encode(observations, info), self._core
         self._games = [game_of(share_of(info, row)) for row in range(self.count)]
         forgets = isinstance(core, AsyncVectorEnv) and not core.shared_memory
         if forgets and self.mode is AutoresetMode.NEXT_STEP:
             # Such a worker still makes a reset that was due before this one. Nothing tells where
             # one is due, but after any step it is due just where that step ended an episode.
-            legal = self.codec.legal(seen.mask, self.count)
+            legal = self.codec.legal(observed.mask, self.count)
             done = self._advance(self.codec.branches.first_legal(legal))[3]
             self._resetting = done if done.any() else None
-            seen = self._encode(*self.env.reset(seed=seed))
-        return seen
+            observed = self._encode(*self.env.reset(seed=seed))
+        return observed
 
     def _advance(self, actions: np.ndarray) -> tuple[Observed, Any, Any, np.ndarray, Infos]:
         """The observations, rewards, terminations, ends and infos of one step."""
@@ -98,8 +99,8 @@ class Vectorized(Environments):
         return self._encode(observations, info), reward, terminated, done, info
 
     def step(self, actions: np.ndarray) -> Step:
-        seen, reward, terminated, done, info = self._advance(actions)
-        step = Step(ALL_ROWS, seen, reward, terminated, done.nonzero()[0].tolist())
+        observed, reward, terminated, done, info = self._advance(actions)
+        step = Step(ALL_ROWS, observed, reward, terminated, done.nonzero()[0].tolist())
         if self.mode is AutoresetMode.NEXT_STEP:
             if self._resetting is None and not step.ended:
                 return step
@@ -111,7 +112,10 @@ class Vectorized(Environments):
             endings = list(map(Ending.of, own))
             options = (_Kept if self._records else dict)(reset_mask=done)
             observations, info = self._call(self.env.reset, options=options)
-            seen, own = self._encode(observations, info), [share_of(info, x) for x in step.ended]
+            observed, own = (
+                self._encode(observations, info),
+                [share_of(info, x) for x in step.ended],
+            )
         else:
             # Without a final info, as in ale-py, the info itself tells of the episode that ended.
             endings = [Ending.of(x | x.get("final_info", {})) for x in map(dict, own)]
@@ -124,7 +128,9 @@ class Vectorized(Environments):
         over: dict[int, Ending] = {}
         for row, ending, following in zip(step.ended, endings, own, strict=True):
             self._settle(row, ending, following, over)
-        return _scored(step._replace(restarted=restarted, first=take_rows(seen, restarted)), over)
+        return _scored(
+            step._replace(restarted=restarted, first=take_rows(observed, restarted)), over
+        )
 
     def _settle(self, row: int, ending: Ending, next_info: Info, over: dict[int, Ending]) -> None:
         """Enter the row in `over`, unless its game goes on."""
@@ -150,17 +156,17 @@ class Vectorized(Environments):
                 self._undecided[row] = ending
             else:
                 self._settle(row, ending._replace(game=None), {}, over)
-        seen, starts = step.following, np.zeros(self.count, bool)
+        observed, starts = step.following, np.zeros(self.count, bool)
         if resetting is not None and resetting.any():
             rows, starts = np.flatnonzero(~resetting), resetting
             ended = np.flatnonzero(done[rows]).tolist()
             step = Step(
-                rows, take_rows(seen, rows), step.reward[rows], step.terminated[rows], ended
+                rows, take_rows(observed, rows), step.reward[rows], step.terminated[rows], ended
             )
         if self._plays_on:  # The next action may count, so the next life begins at once.
             starts[list(self._undecided)] = True
         if len(restarted := np.flatnonzero(starts)):
-            step = step._replace(restarted=restarted, first=take_rows(seen, restarted))
+            step = step._replace(restarted=restarted, first=take_rows(observed, restarted))
         return _scored(step, over)
 
     def _with_last(self, step: Step, infos: list[Info]) -> Observed:
@@ -180,7 +186,7 @@ class Vectorized(Environments):
             self._has_said_masks_are_lost = True
             problem = "in same-step mode, action_masks() cannot be called where an episode is cut"
             effect = "so that state's value counts all actions; next-step mode has no such gap"
-            print(f"graphrl: {problem}, {effect}", file=sys.stderr)
+            notice(f"{problem}, {effect}")
         return self.codec.replace_rows(step.following, np.array(step.ended), last)
 
 

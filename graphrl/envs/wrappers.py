@@ -46,7 +46,7 @@ def _find(name: str, position: int) -> type:
         problem = f"{name!r} names both {' and '.join(matches)}; give the full name"
     else:
         names = imported if module else [kind.__name__ for kind in imported.values()]
-        problem = unknown("wrapper", name, names).partition("; choose")[0]
+        problem = unknown("wrapper", name, names, lists_all=False)
         problem += f" ({teams.IMPORT_ADVICE})"
     raise SpecError(problem, ("run", "wrappers", position, "type"))
 

@@ -5,20 +5,22 @@ import json
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from graphrl import storage
 from graphrl.agents import Agent, checkpoints
 from graphrl.agents.checkpoints import Folder
-from graphrl.algorithms import Algorithm, OffPolicy, RolloutAlgorithm
+from graphrl.algorithms import Algorithm, Execution, OffPolicy, RolloutAlgorithm
 from graphrl.errors import DataError, SpecError
 from graphrl.execution.choosing import cheapest_backend
 from graphrl.execution.threads import sharing_variables
 from graphrl.experiments.importing import import_module
 from graphrl.experiments.jobs import Job, env_of
-from graphrl.experiments.settings import essence, stored_spec, with_new_keys
+from graphrl.experiments.scheduler import Scheduler
+from graphrl.experiments.settings import comparable, stored_spec, with_new_keys
 from graphrl.overrides import read_spec
 from graphrl.runs.folder import is_finished
+from graphrl.spec import unknown
 from graphrl.spec_files import SPEC_FILE, SpecSource, differences
 
 OPTIONS_FILE = "experiment.json"
@@ -53,12 +55,9 @@ def refuse_another(folder: Path, what: str, old: dict[str, Any], new: dict[str, 
         raise DataError(f"{problem}; choose another folder")
 
 
-@dataclasses.dataclass
-class Experiment:
-    """The fields are the arguments of `sweep`."""
+class Options(TypedDict, total=False):
+    """The keyword arguments that `sweep` and `tune` share. `sweep` describes them."""
 
-    spec: SpecSource | Algorithm
-    out: Path
     env: str | None
     steps: int | None
     changes: Mapping[str, object] | None
@@ -66,16 +65,34 @@ class Experiment:
     episodes: int | None
     weights: Folder | None
     imports: Sequence[str]
+    workers: int | None
+    progress: bool
 
-    def __post_init__(self) -> None:
-        imports = [self.imports] if isinstance(self.imports, str) else self.imports
+
+class Experiment:
+    """A spec, a folder, and the options for all the runs in it."""
+
+    def __init__(self, spec: SpecSource | Algorithm, out: Folder, options: Options) -> None:
+        for name in options.keys() - Options.__optional_keys__:
+            raise TypeError(unknown("keyword argument", name, Options.__optional_keys__))
+        self.spec, self.out, self._options = spec, Path(out), options
+        self.backend = options.get("backend", "auto")
+        self.episodes, self.weights = options.get("episodes"), options.get("weights")
+        imports = options.get("imports", ())
+        imports = [imports] if isinstance(imports, str) else imports
         self._modules = [import_module(os.fspath(module)) for module in imports]
+
+    def scheduler(self, execution: Execution) -> Scheduler:
+        """What will run the jobs."""
+        options = self._options
+        return Scheduler(execution, options.get("workers"), options.get("progress", False))
 
     def setting(self, values: Mapping[str, object]) -> Algorithm:
         """The spec, with these values at their keys."""
-        changes = [*(self.changes or {}).items()]
-        changes += [] if self.steps is None else [("run.steps", self.steps)]
-        return read_spec(self.spec, [*changes, *values.items()], self.env)
+        changes = [*(self._options.get("changes") or {}).items()]
+        if (steps := self._options.get("steps")) is not None:
+            changes.append(("run.steps", steps))
+        return read_spec(self.spec, [*changes, *values.items()], self._options.get("env"))
 
     def job(self, spec: Algorithm, folder: Path) -> Job:
         """A run of a setting. It is built here first, to find mistakes and to learn its size."""
@@ -107,7 +124,7 @@ class Experiment:
             if path.exists() and any(self.out.rglob(SPEC_FILE)):
                 refuse_another(self.out, "runs", json.loads(path.read_bytes()), options)
             else:
-                storage.write_text(path, json.dumps(options, indent=2) + "\n")
+                storage.write_json(path, options)
         except (OSError, json.JSONDecodeError) as error:
             raise DataError(f"cannot keep runs in {self.out}: {error}") from error
 
@@ -128,7 +145,7 @@ def is_due(job: Job) -> bool:
         return True
     if stored != job.spec:
         old, new = (
-            essence(x) | {"seed": x["run"]["seed"]} for x in (with_new_keys(stored), job.spec)
+            comparable(x) | {"seed": x["run"]["seed"]} for x in (with_new_keys(stored), job.spec)
         )
         refuse_another(job.folder, "a run", old, new)
     return not is_finished(job.folder)

@@ -67,14 +67,14 @@ class Job:
     """The bytes that the process will take, roughly."""
     callbacks: tuple[Callback, ...] = ()
 
-    def run(self, spares: list[Agent]) -> None:
-        """Start the run, or go on with it. `spares` hands a traced agent on to the next job."""
+    def run(self, reusable: list[Agent]) -> None:
+        """Start the run, or go on with it. `reusable` hands a traced agent on to the next job."""
         if not self.folder.parent.is_dir():
             advice = "all nodes of a cluster must share the folder"
             raise DataError(f"{self.folder.parent.absolute()} is not on this machine; {advice}")
         for module in self.modules:
             importlib.import_module(module)
-        earlier = spares.pop() if spares else None
+        earlier = reusable.pop() if reusable else None
         if checkpoints.is_run(self.folder):
             agent = Agent.load(self.folder, self.backend, spec=self.spec)
         else:
@@ -87,4 +87,4 @@ class Job:
             train_to_the_end(agent, self.folder, self.episodes, self.callbacks)
             if reseeding.retire(agent):
                 stack.pop_all()  # The loop is traced for these very environments.
-                spares.append(agent)
+                reusable.append(agent)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 _MOST_KEYS = 3
-_TELLING_KEYS = ("type", "run.env")
+_MAIN_KEYS = ("type", "run.env")
 
 
 def _text(value: object) -> str:
@@ -44,7 +44,7 @@ def _differing(values: Mapping[int, Any], path: str) -> dict[str, dict[int, str]
 def names_of(specs: Sequence[dict[str, Any]]) -> list[str]:
     """Names such as "discount=0.9 n_step=3". Specs that are all equal have empty ones."""
     places = _differing(dict(enumerate(specs)), "")
-    keys = sorted(places, key=lambda key: key not in _TELLING_KEYS)
+    keys = sorted(places, key=lambda key: key not in _MAIN_KEYS)
 
     def names(keys: list[str]) -> list[str]:
         return [
@@ -56,6 +56,6 @@ def names_of(specs: Sequence[dict[str, Any]]) -> list[str]:
         needed = len(set(names(keys)))
         for key in sorted(keys, key=lambda key: -max(map(len, places[key].values()))):
             fewer = [other for other in keys if other != key]
-            if key not in _TELLING_KEYS and len(set(names(fewer))) == needed:
+            if key not in _MAIN_KEYS and len(set(names(fewer))) == needed:
                 keys = fewer
     return names(keys)

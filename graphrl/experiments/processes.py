@@ -24,17 +24,18 @@ from graphrl.agents import Agent
 from graphrl.errors import GraphRLError
 from graphrl.execution.threads import Variables
 from graphrl.experiments.jobs import Job
+from graphrl.notices import PREFIX
 
 _COMMAND = "-P", "-c", "from graphrl.experiments.processes import serve; serve()"
-_LAST_WORDS_SECONDS = 1
+_FLUSH_SECONDS = 1
 
 Failure = str | None
 """What went wrong with a job, if anything did."""
 
 
-def _attempt(message: bytes, spares: list[Agent]) -> Failure:
+def _attempt(message: bytes, reusable: list[Agent]) -> Failure:
     try:
-        pickle.loads(message).run(spares)
+        pickle.loads(message).run(reusable)
     except GraphRLError as error:
         return str(error)
     except Exception as error:
@@ -49,7 +50,7 @@ def serve() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # For what the user's code prints.
     messages: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    spares: list[Agent] = []
+    reusable: list[Agent] = []
 
     def listen() -> None:
         try:
@@ -61,7 +62,7 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     try:
         for number in itertools.count():
-            failure = _attempt(messages.get(), spares)
+            failure = _attempt(messages.get(), reusable)
             sys.stdout.flush()
             replies.write(pickle.dumps(failure))
             gc.collect()  # The agent's memory must be gone before the next one is made.
@@ -71,42 +72,42 @@ def serve() -> None:
         os._exit(stop.code if isinstance(stop.code, int) else 1)
 
 
-class Origin(NamedTuple):
+class Workspace(NamedTuple):
     """Where the process that hands out the jobs finds its files and modules."""
 
     folder: str
     path: tuple[str, ...]
 
     @classmethod
-    def here(cls) -> "Origin":
+    def here(cls) -> "Workspace":
         """This process's."""
         return cls(os.getcwd(), tuple(map(os.path.abspath, sys.path)))
 
 
 class _Process:
-    def __init__(self, origin: Origin, variables: Variables, said: set[str]) -> None:
+    def __init__(self, workspace: Workspace, variables: Variables, printed: set[str]) -> None:
         self.variables = variables
-        merged = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(origin.path)}
+        merged = {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(workspace.path)}
         self.process = subprocess.Popen(
             [sys.executable, *_COMMAND],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            cwd=origin.folder,
+            cwd=workspace.folder,
             env={name: value for name, value in merged.items() if value is not None},
             process_group=0,  # So it gets Ctrl-C once, from its parent.
         )
         pipes = self.process.stdin, self.process.stdout, self.process.stderr
         self._requests, self._replies, self._output = cast(tuple[IO[bytes], ...], pipes)
-        self._relay = threading.Thread(target=self._pass_on, args=[said], daemon=True)
+        self._relay = threading.Thread(target=self._relay_output, args=[printed], daemon=True)
         self._relay.start()
 
-    def _pass_on(self, said: set[str]) -> None:
+    def _relay_output(self, printed: set[str]) -> None:
         """Print the worker's output above the progress bar, and graphrl's own notes only once."""
         with self._output:
             for line in (raw.decode(errors="replace").rstrip() for raw in self._output):
-                if line not in said:
-                    said.update([line] if line.startswith("graphrl: ") else [])
+                if line not in printed:
+                    printed.update([line] if line.startswith(PREFIX) else [])
                     with contextlib.suppress(OSError):  # After a hang-up there is no terminal.
                         tqdm.write(line, sys.stderr)
 
@@ -124,18 +125,18 @@ class _Process:
         with contextlib.suppress(BrokenPipeError):
             self._requests.close()
         self.process.wait()
-        self._relay.join(_LAST_WORDS_SECONDS)
+        self._relay.join(_FLUSH_SECONDS)
         self._replies.close()
 
 
 class Processes:
     """Up to `size` workers, which start when they are needed. One that dies is replaced."""
 
-    def __init__(self, size: int, origin: Origin) -> None:
-        self._origin, self._threads = origin, ThreadPoolExecutor(size)
+    def __init__(self, size: int, workspace: Workspace) -> None:
+        self._workspace, self._threads = workspace, ThreadPoolExecutor(size)
         self._idle: list[_Process] = []
         self._busy: dict[Future[Failure], _Process] = {}
-        self._said: set[str] = set()
+        self._printed: set[str] = set()
 
     def submit(self, job: Job) -> Future[Failure]:
         """Start a job. The caller sees to it that no more than `size` run at once."""
@@ -144,7 +145,7 @@ class Processes:
         if worker and (worker.variables != job.variables or worker.process.poll() is not None):
             worker.close()
             worker = None
-        worker = worker or _Process(self._origin, job.variables, self._said)
+        worker = worker or _Process(self._workspace, job.variables, self._printed)
         self._busy[future := self._threads.submit(worker.run, job)] = worker
         return future
 

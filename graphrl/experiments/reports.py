@@ -95,12 +95,12 @@ def report(folders: Folders, *, metric: str = EVALUATION) -> list[Result]:
     for setting in settings_of(list(finals)):
         result = _result(setting, [finals[run] for run in setting.runs.values()])
         by_env.setdefault(result["env"], []).append(result)
-    for rivals in by_env.values():
-        rivals.sort(key=lambda result: -result["iqm"])
-        for one, other in itertools.permutations(rivals, 2):
-            chance = probability_of_improvement(one["returns"], other["returns"])
-            one["beats"][other["name"]] = chance
-    return [result for rivals in by_env.values() for result in rivals]
+    for results in by_env.values():
+        results.sort(key=lambda result: -result["iqm"])
+        for one, other in itertools.permutations(results, 2):
+            probability = probability_of_improvement(one["returns"], other["returns"])
+            one["beats"][other["name"]] = probability
+    return [result for results in by_env.values() for result in results]
 
 
 def as_table(results: Sequence[Result]) -> str:
@@ -110,14 +110,14 @@ def as_table(results: Sequence[Result]) -> str:
     rows = [["Setting", "Each seed", "IQM", "95% interval", "Beats next", "Steps", "Seconds"]]
     for result, following in itertools.zip_longest(results, results[1:]):
         returns = [format(x, form) for x in result["returns"]]
-        chance = result["beats"].get(following["name"]) if following else None
+        probability = result["beats"].get(following["name"]) if following else None
         rows.append(
             [
                 result["name"].replace("|", r"\|"),
                 ", ".join(returns) if len(returns) <= _MOST_LISTED else f"{len(returns):,} seeds",
                 format(result["iqm"], form),
                 f"{result['low']:{form}} to {result['high']:{form}}" if len(returns) > 1 else "",
-                "" if chance is None else f"{chance:.2f}",
+                "" if probability is None else f"{probability:.2f}",
                 f"{result['steps']:,}",
                 f"{result['seconds']:,.1f}",
             ]
@@ -130,7 +130,7 @@ def as_table(results: Sequence[Result]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in zip(*columns, strict=True))
 
 
-def _inert(cell: object) -> object:
+def _as_text(cell: object) -> object:
     """Text that a spreadsheet would run as a formula, with the mark that keeps it text."""
     is_formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if is_formula else cell
@@ -149,6 +149,6 @@ def as_csv(results: Sequence[Result]) -> str:
     for result in results:
         row = dict[str, object](result)
         row |= {f"seed {s}": x for s, x in zip(result["seeds"], result["returns"], strict=True)}
-        row |= {f"beats {name}": chance for name, chance in result["beats"].items()}
-        writer.writerow({column: _inert(cell) for column, cell in row.items()})
+        row |= {f"beats {name}": probability for name, probability in result["beats"].items()}
+        writer.writerow({column: _as_text(cell) for column, cell in row.items()})
     return text.getvalue()

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import re
-import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -14,6 +13,7 @@ from graphrl.agents.checkpoints import Folder
 from graphrl.algorithms import Algorithm
 from graphrl.errors import DataError, SpecError
 from graphrl.experiments.naming import names_of
+from graphrl.notices import notice
 from graphrl.runs.metrics import METRICS_FILE
 from graphrl.spec_files import SPEC_FILE, upgraded
 
@@ -40,12 +40,7 @@ class _Run(NamedTuple):
     seed: int
 
 
-def tell(message: str) -> None:
-    """Print a note that is no part of a command's result."""
-    print(f"graphrl: {message}", file=sys.stderr)
-
-
-def essence(spec: dict[str, Any]) -> dict[str, Any]:
+def comparable(spec: dict[str, Any]) -> dict[str, Any]:
     """A spec without its seed, and without the keys that leave what a run learns as it is."""
     blocks = {name: spec[name] | dict.fromkeys(keys) for name, keys in _WITHOUT_EFFECT.items()}
     return spec | blocks | {"run": blocks["run"] | {"seed": None}}
@@ -55,7 +50,7 @@ def stored_spec(folder: Path) -> dict[str, Any]:
     """A run's spec, as data."""
     try:
         spec = upgraded(dict(json.loads((folder / SPEC_FILE).read_bytes())))
-        essence(spec), int(spec["run"]["seed"])
+        comparable(spec), int(spec["run"]["seed"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DataError(f"{folder / SPEC_FILE} cannot be read: {error!r}") from error
     return spec
@@ -68,7 +63,7 @@ def with_new_keys(spec: dict[str, Any]) -> dict[str, Any]:
     return spec
 
 
-def _naturally(name: str) -> list[str | float]:
+def _natural_order(name: str) -> list[str | float]:
     """A key that puts 9 before 10."""
     parts = re.split(r"(\d+(?:\.\d+)?(?:e-?\d+)?)", name)
     return [float(part) if index % 2 else part for index, part in enumerate(parts)]
@@ -76,7 +71,7 @@ def _naturally(name: str) -> list[str | float]:
 
 def _runs_below(folder: Path) -> Iterator[Path]:
     for place, folders, files in os.walk(folder):
-        folders.sort(key=_naturally)
+        folders.sort(key=_natural_order)
         if METRICS_FILE in files and SPEC_FILE in files:
             yield Path(place)
 
@@ -105,7 +100,7 @@ def read_runs(folders: Folders, read: Callable[[Path], T]) -> dict[Path, T]:
     if not found:
         raise problems[0]
     for problem in problems:
-        tell(f"left out: {problem}")
+        notice(f"left out: {problem}")
     return found
 
 
@@ -119,7 +114,7 @@ def _experiments(runs: list[_Run]) -> list[dict[int, Path]]:
     for folder, seed in sorted(runs, key=lambda run: run.seed):
         first = found.setdefault(folder.parent if repeats else None, {}).setdefault(seed, folder)
         if first != folder:
-            tell(f"{folder} is left out, as it has the spec and the seed of {first}")
+            notice(f"{folder} is left out, as it has the spec and the seed of {first}")
     return list(found.values())
 
 
@@ -134,8 +129,8 @@ def settings_of(folders: Sequence[Path]) -> list[Setting]:
     groups: dict[str, list[_Run]] = {}
     for folder in folders:
         spec = stored_spec(folder)
-        if (text := json.dumps(essence(spec))) not in filled:
-            filled[text] = json.dumps(essence(with_new_keys(spec)))
+        if (text := json.dumps(comparable(spec))) not in filled:
+            filled[text] = json.dumps(comparable(with_new_keys(spec)))
         groups.setdefault(filled[text], []).append(_Run(folder, spec["run"]["seed"]))
     found = [
         (json.loads(text), runs) for text, group in groups.items() for runs in _experiments(group)

@@ -115,11 +115,11 @@ class Study:
     def best(self) -> "FrozenTrial | None":
         """The trial with the best final return. Of equal ones, it is the one that learned first."""
 
-        def merit(trial: "FrozenTrial") -> tuple[float, float]:
+        def score(trial: "FrozenTrial") -> tuple[float, float]:
             final = trial.values[0]
             return final, statistics.fmean(trial.intermediate_values.values() or [final])
 
-        return max(self._study.get_trials(states=[self._states.COMPLETE]), key=merit, default=None)
+        return max(self._study.get_trials(states=[self._states.COMPLETE]), key=score, default=None)
 
 
 @contextlib.contextmanager

@@ -7,16 +7,17 @@ import re
 import urllib.parse
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Unpack
 
 from graphrl.agents.checkpoints import Folder
 from graphrl.algorithms import Algorithm
 from graphrl.errors import DataError, GraphRLError, SpecError
-from graphrl.experiments.crew import Crew
-from graphrl.experiments.experiment import Experiment, is_due, with_seed
+from graphrl.experiments.experiment import Experiment, Options, is_due, with_seed
 from graphrl.experiments.jobs import Job
 from graphrl.experiments.naming import assignments
 from graphrl.experiments.reports import Result, report
-from graphrl.experiments.settings import tell
+from graphrl.experiments.scheduler import Scheduler
+from graphrl.notices import notice
 from graphrl.spec_files import SpecSource
 
 _LONGEST_NAME = 120
@@ -65,10 +66,10 @@ def seed_jobs(job: Job, seeds: Sequence[int]) -> list[Job]:
     return [with_seed(job, seed, job.folder / f"seed-{seed}") for seed in seeds]
 
 
-def finish(crew: Crew, jobs: Sequence[Job]) -> dict[Path, str]:
+def finish(scheduler: Scheduler, jobs: Sequence[Job]) -> dict[Path, str]:
     """Do those jobs that are not finished. Returns what went wrong, by folder."""
     due = list(filter(is_due, jobs))
-    ended = crew.run(due, len(jobs), len(jobs) - len(due))
+    ended = scheduler.run(due, len(jobs), len(jobs) - len(due))
     return {job.folder: failure for job, failure in ended if failure is not None}
 
 
@@ -85,15 +86,7 @@ def sweep(
     *,
     out: Folder,
     seeds: Iterable[int] | None = None,
-    env: str | None = None,
-    steps: int | None = None,
-    changes: Mapping[str, object] | None = None,
-    backend: str = "auto",
-    episodes: int | None = None,
-    weights: Folder | None = None,
-    imports: Sequence[str] = (),
-    workers: int | None = None,
-    progress: bool = False,
+    **options: Unpack[Options],
 ) -> list[Result]:
     """Train each setting of a grid on each seed, in worker processes, and return their report.
 
@@ -105,23 +98,25 @@ def sweep(
         grid: Lists of values by key, as in `{"optimizer.learning_rate": [1e-4, 1e-3]}`.
         out: The folder for the run folders.
         seeds: By default only the spec's `run.seed`.
-        env: An id, in place of `run.env`.
-        steps: In place of `run.steps`.
-        changes: Values by key, for all the settings.
-        backend: As for `Agent.from_spec`.
-        episodes: For each evaluation; by default the spec's. With 0 there is none, and no report.
-        weights: A checkpoint that every run starts from, as for `Agent.from_spec`.
-        imports: Modules or files that workers must import, such as one that registers `env`.
-        workers: The most runs at a time. By default one for each core.
-        progress: Show a progress bar.
+
+    Keyword Args:
+        env (str): An id, in place of `run.env`.
+        steps (int): In place of `run.steps`.
+        changes (Mapping): Values by key, for all the settings.
+        backend (str): As for `Agent.from_spec`; by default "auto".
+        episodes (int): For each evaluation; by default the spec's. With 0 there is none, and no
+            report.
+        weights (str | Path): A checkpoint that every run starts from, as for `Agent.from_spec`.
+        imports (Sequence[str]): Modules or files that workers must import, such as one that
+            registers `env`.
+        workers (int): The most runs at a time. By default one for each core.
+        progress (bool): Show a progress bar.
     """
-    experiment = Experiment(
-        spec, Path(out), env, steps, changes, backend, episodes, weights, imports
-    )
+    experiment = Experiment(spec, out, options)
     settings = {_folder_name(point): experiment.setting(point) for point in _points(grid or {})}
     first = next(iter(settings.values()))
     seeds = checked_seeds([first.run.seed] if seeds is None else seeds)
-    crew = Crew(first.execution, workers, progress)
+    scheduler = experiment.scheduler(first.execution)
     built, refused = [], {}
     for name, setting in settings.items():
         try:
@@ -132,12 +127,14 @@ def sweep(
         raise next(iter(refused.values()))
     failures: dict[Path, str] = {}
     for folder, problem in refused.items():
-        tell(f"{folder} failed: {problem}")
+        notice(f"{folder} failed: {problem}")
         failures |= {folder / f"seed-{seed}": str(problem) for seed in seeds}
     experiment.claim()
     jobs = [job for setting_job in built for job in seed_jobs(setting_job, seeds)]
-    with crew:
-        failures |= finish(crew, jobs)
+    with scheduler:
+        failures |= finish(scheduler, jobs)
     raise_failures(failures, len(settings) * len(seeds))
-    is_evaluated = episodes != 0 and any(setting.run.env for setting in settings.values())
+    is_evaluated = experiment.episodes != 0 and any(
+        setting.run.env for setting in settings.values()
+    )
     return report([job.folder for job in jobs]) if is_evaluated else []

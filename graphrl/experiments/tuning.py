@@ -1,21 +1,19 @@
 """Searching for a spec's best values."""
 
 import dataclasses
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from graphrl import storage
 from graphrl.agents.checkpoints import Folder
 from graphrl.algorithms import Algorithm
 from graphrl.errors import GraphRLError, SpecError
-from graphrl.experiments.crew import Crew
-from graphrl.experiments.experiment import Experiment, with_seed
+from graphrl.experiments.experiment import Experiment, Options, with_seed
 from graphrl.experiments.jobs import Job
 from graphrl.experiments.ranges import parse_range
 from graphrl.experiments.reports import Result, final_of, report
-from graphrl.experiments.settings import essence, tell
+from graphrl.experiments.scheduler import Scheduler
+from graphrl.experiments.settings import comparable
 from graphrl.experiments.study import Pruning, Study, tuning_in
 from graphrl.experiments.sweeping import (
     checked_seeds,
@@ -24,6 +22,7 @@ from graphrl.experiments.sweeping import (
     refuse_seed,
     seed_jobs,
 )
+from graphrl.notices import notice
 from graphrl.spec_files import SpecSource
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ def _trial_job(experiment: Experiment, trial: "Trial") -> Job:
     return dataclasses.replace(job, callbacks=(Pruning(trial),))
 
 
-def _search(experiment: Experiment, study: Study, crew: Crew, count: int) -> list[str]:
+def _search(experiment: Experiment, study: Study, scheduler: Scheduler, count: int) -> list[str]:
     """Bring the study up to so many trials. Returns what went wrong with any."""
     (experiment.out / "trials").mkdir(exist_ok=True)
     trials: dict[Job, Trial] = {}
@@ -69,13 +68,13 @@ def _search(experiment: Experiment, study: Study, crew: Crew, count: int) -> lis
             try:
                 trials[job := _trial_job(experiment, trial)] = trial
             except GraphRLError as error:  # Values may be fine each, and still not go together.
-                tell(f"trial {trial.number} failed: {error}")
+                notice(f"trial {trial.number} failed: {error}")
                 failures.append(str(error))
                 study.fail(trial, str(error))
             else:
                 yield job
 
-    for job, failure in crew.run(jobs(), count, done):
+    for job, failure in scheduler.run(jobs(), count, done):
         trial, run = trials.pop(job), job.spec["run"]
         if failure is not None:
             failures.append(failure)
@@ -96,15 +95,7 @@ def tune(
     out: Folder,
     trials: int = 50,
     seeds: Iterable[int] = range(5),
-    env: str | None = None,
-    steps: int | None = None,
-    changes: Mapping[str, object] | None = None,
-    backend: str = "auto",
-    episodes: int | None = None,
-    weights: Folder | None = None,
-    imports: Sequence[str] = (),
-    workers: int | None = None,
-    progress: bool = False,
+    **options: Unpack[Options],
 ) -> Tuning:
     """Search for the values with the best final return, and check them on fresh seeds.
 
@@ -117,11 +108,9 @@ def tune(
         trials: The study's total.
         seeds: For the check. Each trial has another seed, and none of these.
     """
-    experiment = Experiment(
-        spec, Path(out), env, steps, changes, backend, episodes, weights, imports
-    )
+    experiment = Experiment(spec, out, options)
     ranges = {key: parse_range(key, given) for key, given in search.items()}
-    if not ranges or trials < 1 or episodes == 0:
+    if not ranges or trials < 1 or experiment.episodes == 0:
         raise SpecError("tuning needs a key to search, a trial, and episodes to evaluate")
     if max(seeds := checked_seeds(seeds)) >= FIRST_TRIAL_SEED:
         raise SpecError(f"the seeds from {FIRST_TRIAL_SEED:,} on are the trials'; check on others")
@@ -132,18 +121,18 @@ def tune(
             experiment.setting(firsts | {key: example})
     base = experiment.setting(firsts)
     base.run.env_id()
-    crew = Crew(base.execution, workers, progress)
+    scheduler = experiment.scheduler(base.execution)
     experiment.claim()
-    with tuning_in(experiment.out), crew:
-        study = Study(experiment.out, ranges, essence(base.to_spec()), base.run.seed)
-        failures = _search(experiment, study, crew, trials)
+    with tuning_in(experiment.out), scheduler:
+        study = Study(experiment.out, ranges, comparable(base.to_spec()), base.run.seed)
+        failures = _search(experiment, study, scheduler, trials)
         if (best := study.best()) is None:
             cause = failures[0] if failures else "raise --trials to try again"
             raise GraphRLError(f"all trials in {out} failed: {cause}")
         folder = experiment.out / "check" / f"trial-{best.user_attrs['run']}"
         job = experiment.job(experiment.setting(best.user_attrs["values"]), folder)
-        storage.write_text(experiment.out / BEST_FILE, json.dumps(job.spec, indent=2) + "\n")
+        storage.write_json(experiment.out / BEST_FILE, job.spec)
         jobs = seed_jobs(job, seeds)
-        raise_failures(finish(crew, jobs), len(jobs))
+        raise_failures(finish(scheduler, jobs), len(jobs))
     (check,) = report([job.folder for job in jobs])
     return Tuning(job.spec, best.user_attrs["values"], best.values[0], check)

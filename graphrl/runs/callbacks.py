@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -69,7 +69,7 @@ class Session:
         self.timers: list[Timer] = []
         self.logged: dict[str, float] = {}
 
-    def hooks(self, name: str) -> list[Any]:
+    def hooks(self, name: str) -> list[Callable[..., object]]:
         """The callbacks' methods of that name, where they are overridden."""
         default = getattr(Callback, name)
         return [
@@ -78,7 +78,7 @@ class Session:
             if getattr(type(c), name, default) is not default
         ]
 
-    def notify(self, name: str, *arguments: Any) -> None:
+    def notify(self, name: str, *arguments: object) -> None:
         """Call the hooks of that name."""
         for hook in self.hooks(name):
             hook(self, *arguments)
@@ -110,6 +110,8 @@ class Session:
 
     def every(self, steps: int, action: Callable[["Session"], object]) -> None:
         """Call `action(session)` whenever the agent's `run_steps` pass a multiple of `steps`."""
+        if not steps >= 1:
+            raise ValueError(f"the steps between two calls must be at least 1, got {steps}")
         self.timers.append(Timer(steps, action))
 
 

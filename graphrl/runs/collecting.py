@@ -1,9 +1,8 @@
 """Where the steps of a run come from: environments in this process, or samplers on Ray."""
 
 import contextlib
-import sys
 from collections.abc import Callable, Iterator
-from typing import Any, Protocol
+from typing import Protocol
 
 from graphrl import seeding
 from graphrl.agents import Agent
@@ -12,9 +11,10 @@ from graphrl.agents.compiled_worker import CompiledWorker
 from graphrl.agents.worker import PAUSE_EVERY_STEPS, Finished, Moment, Worker
 from graphrl.algorithms import RolloutAlgorithm
 from graphrl.distributed.apex import ApeX
-from graphrl.distributed.sampling import LaggingRollouts, SynchronousRollouts
+from graphrl.distributed.sampling import LaggingRollouts, Sampling, SynchronousRollouts
 from graphrl.envs import Environments, EnvSource
 from graphrl.envs.simulated import Simulated
+from graphrl.notices import notice
 
 
 class Collector(Protocol):
@@ -49,11 +49,8 @@ class _Local:
         else:
             if saved is not None:
                 problem = "the environments do not replay to where they were"
-                print(
-                    f"graphrl: {problem}, so new episodes start and the run is not exact",
-                    file=sys.stderr,
-                )
-            seed = int(seeding.generator(agent.seed, f"environments/{agent.steps}").integers(2**30))
+                notice(f"{problem}, so new episodes start and the run is not exact")
+            seed = seeding.derived_seed(agent.seed, f"environments/{agent.steps}")
             actor, counts = Actor(agent.placement, "collect", envs.reset(seed)), None
         self.worker = Worker(
             envs, actor, ended, counts, lambda: f"after {agent.steps:,} steps of training"
@@ -99,7 +96,7 @@ def collecting(
     if not agent.spec.execution.samplers:
         yield _Local(agent, envs, on_episode_end)
         return
-    kind: Any = ApeX
+    kind: type[Sampling] = ApeX
     source = agent.spec.run.env if env is None else env
     if isinstance(algorithm, RolloutAlgorithm):
         kind = LaggingRollouts if algorithm.corrects_for_lag() else SynchronousRollouts

@@ -76,7 +76,7 @@ def play(
 ) -> Evaluation:
     """`evaluate`, on environments that are open."""
     if seed is None:
-        seed = int(seeding.generator(agent.seed, "evaluation").integers(2**30))
+        seed = seeding.derived_seed(agent.seed, "evaluation")
     if sample is None:
         sample = agent.spec.run.evaluate_by_sampling
     if sample:

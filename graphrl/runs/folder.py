@@ -7,7 +7,6 @@ import itertools
 import json
 import math
 import platform
-import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -20,6 +19,7 @@ from graphrl import storage
 from graphrl.agents import Agent, checkpoints
 from graphrl.agents.checkpoints import BEST, LATEST
 from graphrl.errors import DataError
+from graphrl.notices import notice
 from graphrl.runs.callbacks import Callback, Session
 from graphrl.runs.evaluation import Evaluation
 from graphrl.runs.metrics import METRICS_FILE, MetricsLog
@@ -41,11 +41,6 @@ def _versions() -> dict[str, str]:
     packages = (package.metadata for package in importlib.metadata.distributions())
     found = {about["Name"].lower(): about["Version"] for about in packages if "Name" in about}
     return {"python": platform.python_version(), **dict(sorted(found.items()))}
-
-
-def _tell(message: str) -> None:
-    with contextlib.suppress(OSError):  # After a hang-up there is no terminal.
-        print(f"graphrl: {message}", file=sys.stderr)
 
 
 def _set_aside(path: Path) -> str:
@@ -112,8 +107,8 @@ class RunFolder(Callback):
             if spec != stored:
                 self.save()  # First of all, so that whatever exists of a run can be resumed.
             storage.write_text(self.path / _UNFINISHED_FILE, "")
-            storage.write_text(self.path / SPEC_FILE, json.dumps(spec, indent=2) + "\n")
-            storage.write_text(self.path / VERSIONS_FILE, json.dumps(_versions(), indent=2) + "\n")
+            storage.write_json(self.path / SPEC_FILE, spec)
+            storage.write_json(self.path / VERSIONS_FILE, _versions())
             self._log = MetricsLog(self.path, agent.run_steps, agent.updates)
         except OSError as error:
             raise DataError(f"cannot write a run to {self.path}: {error}") from error
@@ -130,7 +125,7 @@ class RunFolder(Callback):
             edits = ", ".join(differences(stored, found) | differences(found, stored))
         except (TypeError, ValueError):
             edits = "it is no spec now"
-        _tell(
+        notice(
             f"{path} was edited ({edits}), but a run goes on with its checkpoint's spec; change "
             f"that with --resume --set KEY=VALUE. The edited file is now {_set_aside(path)}"
         )
@@ -167,9 +162,9 @@ class RunFolder(Callback):
         try:
             agent.episodes = None
             self.save()
-            _tell(f"saved step {agent.run_steps:,} in {self.path}; resuming starts new episodes")
+            notice(f"saved step {agent.run_steps:,} in {self.path}; resuming starts new episodes")
         except DataError as error:  # The error that ended the run matters more.
-            _tell(f"step {agent.run_steps:,} could not be saved: {error}")
+            notice(f"step {agent.run_steps:,} could not be saved: {error}")
         finally:
             agent.episodes = episodes
 
@@ -187,6 +182,6 @@ class RunFolder(Callback):
         if evaluation.mean_return >= self._best:
             self._best, path = evaluation.mean_return, self.path / BEST
             if path.exists() and self._own_best() is None:
-                _tell(f"{path} is damaged, or not this run's; it is now {_set_aside(path)}")
+                notice(f"{path} is damaged, or not this run's; it is now {_set_aside(path)}")
             notes = {"mean_return": self._best, "run": self._run_id}
             checkpoints.save(self.agent, path, True, notes)

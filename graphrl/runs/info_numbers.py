@@ -2,12 +2,12 @@
 
 import collections
 import math
-import sys
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from graphrl.errors import SpecError
+from graphrl.notices import notice
 from graphrl.spaces.codec import Info
 
 _SUCCESS = "is_success"
@@ -39,7 +39,7 @@ class InfoNumbers:
     def mention_missing(self) -> None:
         """Say which names no episode has had, as they may be misspelt."""
         if names := ", ".join(map(repr, sorted(self._missing))):
-            print(f"graphrl: run.log_info: no episode ended with {names}", file=sys.stderr)
+            notice(f"run.log_info: no episode ended with {names}")
 
 
 def _finite_numbers(name: str, value: object) -> list[float]:

@@ -1,15 +1,18 @@
 """What all pictures have in common."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from graphrl import storage
 from graphrl.errors import DataError
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 PLAIN_TEXT = {"text.parse_math": False}
 
 
-def save_figure(figure: Any, path: Path) -> None:
+def save_figure(figure: "Figure", path: Path) -> None:
     """Write a picture in the format that the file's ending names."""
     try:
         with storage.replacing(path) as draft:

@@ -2,8 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 from graphrl.agents.agent import Agent, check_is_agent
 from graphrl.agents.checkpoints import Folder
@@ -132,6 +131,6 @@ def _check_evaluations(agent: Agent, callbacks: Sequence[Callback]) -> None:
                 run.env_id()
 
 
-def _update_hooks(session: Session) -> list[Any]:
+def _update_hooks(session: Session) -> list[Callable[..., None] | None]:
     names = ("on_update_start", "on_update_end")
     return [functools.partial(session.notify, n) if session.hooks(n) else None for n in names]

@@ -17,36 +17,30 @@ from graphrl.storage import replacing
 _DEFAULT_FPS = 30
 
 
-class _Filmed(Proxy):
+class _Rendered(Proxy):
     """An environment that hands a picture to a function after each step."""
 
-    def __init__(self, env: AnyEnv, keep: Callable[[np.ndarray], None]) -> None:
+    def __init__(self, env: AnyEnv, on_frame: Callable[[np.ndarray], None]) -> None:
         super().__init__(env)
-        self._keep = keep
+        self._on_frame = on_frame
 
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
-        self._keep(self.env.render())
+        self._on_frame(self.env.render())
         return result
 
 
-def record_video(
-    agent: Agent,
-    path: Path,
-    env: str | None = None,
-    seed: int | None = None,
-    sample: bool | None = None,
-) -> None:
+def record_video(agent: Agent, path: Path, env: str | None = None, seed: int | None = None) -> None:
     """Write one episode of `evaluate` to an MP4 file. `env` is an id; by default the spec's."""
     import cv2
 
     writers: list[cv2.VideoWriter] = []
 
-    def keep(picture: np.ndarray) -> None:
+    def on_frame(picture: np.ndarray) -> None:
         if picture.dtype != np.uint8:
             picture = (255 * picture).astype(np.uint8)
         if not writers:
-            rate = game.metadata.get("render_fps", _DEFAULT_FPS)
+            rate = rendering.metadata.get("render_fps", _DEFAULT_FPS)
             writers.append(
                 cv2.VideoWriter(
                     str(draft), cv2.VideoWriter.fourcc(*"mp4v"), rate, picture.shape[1::-1]
@@ -62,8 +56,10 @@ def record_video(
     run, given = agent.live.choose(agent.spec.run, env)
     run = run if given is None else agent.live.recorded(run)
     with replacing(path) as draft, contextlib.ExitStack() as stack:
-        game = stack.enter_context(
+        rendering = stack.enter_context(
             rendering_env(run.env_id(), run.making, agent.algorithm.for_teams)
         )
-        envs = stack.enter_context(open_environments(_Filmed(game, keep), agent.codec, 1, Making()))
-        play(agent, envs, 1, seed, sample)
+        envs = stack.enter_context(
+            open_environments(_Rendered(rendering, on_frame), agent.codec, 1, Making())
+        )
+        play(agent, envs, 1, seed, sample=None)

@@ -1,4 +1,4 @@
-"""Action spaces as rows of numbers: independent choices, and amounts."""
+"""Action spaces as rows of numbers: independent choices, and continuous values."""
 
 import math
 from typing import Any, NamedTuple
@@ -57,7 +57,7 @@ class Branches:
 
     A discrete element is a branch, encoded as an index from 0. Values and masks are [K, A], for K
     branches of at most A choices; `real` marks the entries that are not padding. An element of a
-    Box is an amount, encoded so that its bounds lie at -1 and 1, if it has both. Rows are int64
+    Box is continuous, encoded so that its bounds lie at -1 and 1, if it has both. Rows are int64
     if all elements are discrete, and else float32.
     """
 
@@ -106,7 +106,7 @@ class Branches:
         return Box(real, real, dtype=real.dtype) if real.size else None
 
     def check_bounded(self, who: str) -> None:
-        """Refuse a space with an amount that lacks a bound."""
+        """Refuse a space with a continuous element that lacks a bound."""
         for part in self.parts:
             if part.branches is None and not _is_bounded(part.space).all():
                 raise BuildError(f"{who} needs bounded actions, but the space holds {part.space}")

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from graphrl.errors import BuildError, SpecError
 from graphrl.spaces.structure import AnySpace, space_tree
 from graphrl.spec import normalise, unknown
+from graphrl.tree import hashable
 
 _KINDS = ("box", "discrete", "multi_discrete", "multi_binary", "dict", "tuple")
 
@@ -37,10 +38,6 @@ def keyed_to_json(entries: dict[Any, Any]) -> dict[str, Any] | list[list[Any]]:
 
 def keyed_from_json(data: dict[str, Any] | list[list[Any]]) -> dict[Any, Any]:
     """The inverse of `keyed_to_json`."""
-
-    def hashable(key: Any) -> Any:
-        return tuple(map(hashable, key)) if isinstance(key, list) else key
-
     return {hashable(key): value for key, value in data} if isinstance(data, list) else data
 
 

@@ -242,3 +242,11 @@ def test_flat_arrays_are_cut_into_episodes():
     ]
     with pytest.raises(DataError, match="6 rewards need 6 rows of next_observations"):
         cut(next_observations=[1, 2])
+
+
+def test_a_save_that_fails_leaves_the_earlier_file_and_nothing_else(tmp_path):
+    demonstrations.save([Episode([0, 1], [0], [1.0], True)], path := tmp_path / "saved.npz")
+    with pytest.raises(ValueError, match="allow_pickle"):
+        demonstrations.save([Episode([object(), object()], [0], [2.0], True)], path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert demonstrations.load(path)[0].rewards.tolist() == [1]

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import graphrl
 from graphrl.distributed.sampler import Job, Sampler
-from graphrl.distributed.shard import Settlement, Shard, Store, parts_of_shard
+from graphrl.distributed.shard import PriorityUpdate, Shard, Store, parts_of_shard
 from graphrl.envs.registrations import Registrations
 from graphrl.spaces import Box, Discrete
 from tests.helpers import Chain, Counter, Noise, make_agent, stored, update_on
@@ -98,6 +98,6 @@ def test_a_late_priority_does_not_reach_the_step_that_took_the_slot():
     shard = Shard(*parts_of_shard(learner.algorithm, 4), 0, None)
     shard.add(0, store_of(source).fragment(0, 4))
     shard.add(0, store_of(source).fragment(4, 6)._replace(priorities=np.array([7.0, 7.0])))
-    shard.settle([Settlement(np.arange(4), np.full(4, 2.0), 4)])
+    shard.update_priorities([PriorityUpdate(np.arange(4), np.full(4, 2.0), 4)])
     priorities = shard.executor.call_on_host(shard.memory.priorities, np.arange(4))
     np.testing.assert_allclose(priorities, [7, 7, 2, 2])

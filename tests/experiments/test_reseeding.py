@@ -18,16 +18,16 @@ KINDS = {
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_run_after_another_equals_the_run_alone(kind, tmp_path):
-    def run(name, seed, spares):
+    def run(name, seed, reusable):
         spec = COMMON | KINDS[kind] | {"type": kind, "run": RUN | {"seed": seed}}
         spec = Algorithm.from_spec(spec).to_spec()
-        Job(tmp_path / name, spec, "tensorflow", 2, None, (), {}, 0).run(spares)
+        Job(tmp_path / name, spec, "tensorflow", 2, None, (), {}, 0).run(reusable)
         rows = [row | {"steps_per_second": 0} for row in read_metrics(tmp_path / name)]
         state = checkpoints.read(tmp_path / name)
         return rows, state["spec"], tree.leaves(state["training"]["executor"]["variables"])
 
-    alone = run("alone", 1, spares := [])
-    traced = spares[0].executor.function("loop")
-    assert run("other", 2, spares)[0] != alone[0]
-    np.testing.assert_equal(run("again", 1, spares), alone)
-    assert spares[0].executor.function("loop") is traced
+    alone = run("alone", 1, reusable := [])
+    traced = reusable[0].executor.function("loop")
+    assert run("other", 2, reusable)[0] != alone[0]
+    np.testing.assert_equal(run("again", 1, reusable), alone)
+    assert reusable[0].executor.function("loop") is traced

@@ -201,3 +201,15 @@ def test_a_sweep_on_a_cluster_of_two_nodes():
     assert {"first", "second"} <= {path.name for path in Path("ray/nodes").iterdir()}
     assert main(command("train", "--seed", "3", "--out", "alone")) == 0
     assert weights("alone") == weights("ray/all/seed-3")
+
+
+def test_a_misspelt_option_is_refused():
+    with pytest.raises(TypeError, match="did you mean 'steps'"):
+        graphrl.sweep(SPEC, out="all", step=5)
+
+
+def test_a_long_seed_is_not_rounded():
+    seed = 2**53 + 1
+    assert main(command("train", "--seed", str(seed), "--steps", "1e1", "--out", "run")) == 0
+    agent = graphrl.Agent.load("run")
+    assert (agent.seed, agent.steps) == (seed, 10)

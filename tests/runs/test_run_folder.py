@@ -247,3 +247,9 @@ def test_evaluation_never_takes_the_training_environment():
         ).evaluation.mean_return
         == 4
     )
+
+
+@pytest.mark.parametrize("every_steps", [0, -5])
+def test_an_interval_below_one_step_is_refused(every_steps):
+    with pytest.raises(ValueError, match=f"at least 1, got {every_steps}"):
+        graphrl.train(agent_for(), steps=9, callbacks=[Evaluate(None, every_steps)])

@@ -15,7 +15,8 @@ from graphrl.errors import GraphRLError
 from graphrl.execution.ray_cluster import connected
 from graphrl.experiments.cluster import Cluster
 from graphrl.experiments.jobs import Job
-from graphrl.experiments.processes import Failure, Origin, Processes
+from graphrl.experiments.processes import Failure, Processes, Workspace
+from graphrl.notices import PREFIX
 from graphrl.runs.metrics import logged_steps
 from graphrl.runs.signals import StopOnSignals
 
@@ -28,10 +29,10 @@ def _cores() -> int:
 
 
 class _Interrupted(BaseException):
-    """Leaves the crew's block, at whose end the signal acts."""
+    """Leaves the scheduler's block, at whose end the signal acts."""
 
 
-class Crew:
+class Scheduler:
     """Workers for jobs, inside `with`. At a signal, the runs that are under way save and end."""
 
     def __init__(self, execution: Execution, workers: int | None, progress: bool) -> None:
@@ -41,17 +42,17 @@ class Crew:
         self._is_interrupted = self._has_told_of_memory = False
         self._pool: Processes | Cluster
 
-    def __enter__(self) -> "Crew":
+    def __enter__(self) -> "Scheduler":
         execution = self._execution
         with contextlib.ExitStack() as stack:
             # A run with samplers spreads over the cores, or over the cluster, by itself.
             if execution.address is None or execution.samplers:
                 self._size = self._workers or (1 if execution.samplers else _cores())
                 self._room: float = psutil.virtual_memory().available
-                self._pool = Processes(self._size, Origin.here())
+                self._pool = Processes(self._size, Workspace.here())
             else:
                 stack.enter_context(connected(execution.address, 0))
-                self._pool = Cluster(Origin.here())
+                self._pool = Cluster(Workspace.here())
                 self._size, self._room = self._workers or self._pool.size, math.inf
             stack.enter_context(StopOnSignals(self))
             stack.callback(self._pool.close)
@@ -75,7 +76,7 @@ class Crew:
             need = (
                 f"a run needs {job.memory / 1e9:,.1f} GB, and {self._room / 1e9:,.1f} GB are free"
             )
-            tqdm.write(f"graphrl: {need}; running {len(others)} at a time", sys.stderr)
+            tqdm.write(f"{PREFIX}{need}; running {len(others)} at a time", sys.stderr)
         return False
 
     def run(self, jobs: Iterable[Job], count: int, done: int = 0) -> Iterator[tuple[Job, Failure]]:
@@ -99,7 +100,7 @@ class Crew:
                     failure = future.result() if error is None else str(error)
                     if failure is not None:
                         tqdm.write(
-                            f"graphrl: {running[future].folder} failed: {failure}", sys.stderr
+                            f"{PREFIX}{running[future].folder} failed: {failure}", sys.stderr
                         )
                     yield running.pop(future), failure
                 if shown and (now := done + sum(map(_share_done, running.values()))) != bar.n:
