@@ -93,13 +93,7 @@ class Subprocesses(Environments):
             return [process.receive() for process in processes]
 
     def _observed(self, parts: list[Observed]) -> Observed:
-        if any(part.mask is not None for part in parts):
-            counts = (len(tree.leaves(part)[0]) for part in parts)
-            parts = [
-                part._replace(mask=self.codec.legal(part.mask, count))
-                for part, count in zip(parts, counts, strict=True)
-            ]
-        return _concatenated(parts)
+        return _concatenated(self.codec.with_like_masks(parts))
 
     def _take(self, replies: list[tuple[Any, bool]]) -> list[Any]:
         self.codec.masks_come_in_info |= any(has_masks for _, has_masks in replies)

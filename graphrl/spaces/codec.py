@@ -157,15 +157,15 @@ class Codec:
         """An action for each row of indices [B, K]."""
         return self.branches.decode(indices)
 
-    def action_for(self, indices: np.ndarray, seen: Observed) -> Any:
-        """The action that a single environment is to take, having shown `seen`."""
+    def action_for(self, indices: np.ndarray, observed: Observed) -> Any:
+        """The action that a single environment is to take, having shown `observed`."""
         return self.branches.decode(indices)[0]
 
-    def actions_for(self, indices: np.ndarray, seen: Observed) -> Any:
+    def actions_for(self, indices: np.ndarray, observed: Observed) -> Any:
         """The same for several environments, batched as a vector environment takes them."""
         return self.branches.decode_batch(indices)
 
-    def indices_for(self, action: Any, seen: Observed) -> np.ndarray:
+    def indices_for(self, action: Any, observed: Observed) -> np.ndarray:
         """The inverse of `action_for`."""
         return self.branches.encode([action])
 
@@ -182,29 +182,32 @@ class Codec:
         """This codec for a team whose agents each learn from what they saw, without a state."""
         return self
 
-    def with_state(self, seen: Observed, states: list[Any]) -> Observed:
-        """`seen` with these global states, which only teams have."""
-        return seen
+    def with_state(self, observed: Observed, states: list[Any]) -> Observed:
+        """`observed` with these global states, which only teams have."""
+        return observed
 
-    def is_same(self, latest: Observed, seen: Observed) -> bool:
+    def is_same(self, latest: Observed, observed: Observed) -> bool:
         """Whether two encodings show the same observation."""
-        if isinstance(seen.observation, np.ndarray):
-            return seen.observation.tobytes() == latest.observation.tobytes()
+        if isinstance(observed.observation, np.ndarray):
+            return observed.observation.tobytes() == latest.observation.tobytes()
         return all(
-            tree.leaves(tree.map_leaves(np.array_equal, latest.observation, seen.observation))
+            tree.leaves(tree.map_leaves(np.array_equal, latest.observation, observed.observation))
         )
 
     def legal(self, mask: np.ndarray | None, count: int) -> np.ndarray:
         """The mask [count, K, A], spelt out if all actions are legal."""
         return self.branches.real[None].repeat(count, 0) if mask is None else mask
 
-    def replace_rows(self, seen: Observed, rows: Rows, new: Observed) -> Observed:
-        """A copy of `seen` with other values in some rows."""
-        if seen.mask is not None or new.mask is not None:
-            seen, new = (
-                x._replace(mask=self.legal(x.mask, len(tree.leaves(x)[0]))) for x in (seen, new)
-            )
-        return replace_rows(seen, rows, new)
+    def with_like_masks(self, parts: Sequence[Observed]) -> Sequence[Observed]:
+        """The same batches, each with a mask if any of them has one."""
+        if all(part.mask is None for part in parts):
+            return parts
+        return [x._replace(mask=self.legal(x.mask, len(tree.leaves(x)[0]))) for x in parts]
+
+    def replace_rows(self, observed: Observed, rows: Rows, new: Observed) -> Observed:
+        """A copy of `observed` with other values in some rows."""
+        observed, new = self.with_like_masks([observed, new])
+        return replace_rows(observed, rows, new)
 
     def check_same(self, observation_space: AnySpace, action_space: AnySpace) -> None:
         """Refuse an environment whose values mean something else."""

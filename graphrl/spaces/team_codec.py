@@ -119,8 +119,8 @@ class TeamCodec(Codec):
         self._read_state = None if state_space is None else Reader(state_space, "state")
 
     def encode(self, observations: Any, infos: Sequence[Info]) -> Observed:
-        seen = self._all_at_once(observations, infos) or self._one_by_one(observations, infos)
-        return self.with_state(seen, [info.get(STATE_KEY) for info in infos])
+        observed = self._all_at_once(observations, infos) or self._one_by_one(observations, infos)
+        return self.with_state(observed, [info.get(STATE_KEY) for info in infos])
 
     def _all_at_once(self, observations: Any, infos: Sequence[Info]) -> Observed | None:
         """The usual case: agents that are alike, all present, and without masks."""
@@ -129,7 +129,7 @@ class TeamCodec(Codec):
             return None
         try:
             stacked = self._read_stacked(
-                [[seen[agent] for agent in agents] for seen in observations]
+                [[by_agent[agent] for agent in agents] for by_agent in observations]
             )
         except (DataError, LookupError, TypeError):
             return None
@@ -143,7 +143,7 @@ class TeamCodec(Codec):
 
     def _one_by_one(self, observations: Any, infos: Sequence[Info]) -> Observed:
         parts = self._parts["agents"], self._parts["alive"]
-        seen, alive = (np.zeros((len(infos), *x.shape), x.dtype) for x in parts)
+        stacked, alive = (np.zeros((len(infos), *x.shape), x.dtype) for x in parts)
         mask = self.legal(None, len(infos))
         for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
             if not isinstance(observation, dict):
@@ -160,19 +160,19 @@ class TeamCodec(Codec):
                 alive[row, column] = True
                 self.masks_come_in_info |= member.masks_come_in_info
                 if self._alike:
-                    seen[row, column] = (
+                    stacked[row, column] = (
                         own if isinstance(own, np.ndarray) else tree.leaves(own)[0]
                     )[0]
                 else:
                     flat = np.concatenate(
                         list(map(_flat, leaves(member.input_space).values(), tree.leaves(own)))
                     )
-                    seen[row, column, : len(flat)] = flat
+                    stacked[row, column, : len(flat)] = flat
                 if legal is not None:
                     own_mask[:, : legal.shape[-1]] = legal[0]
             if observation and not alive[row].any():
                 raise DataError(f"the observation names none of the agents {self.agents}")
-        return Observed(self._observation(seen, alive), None if mask.all() else mask)
+        return Observed(self._observation(stacked, alive), None if mask.all() else mask)
 
     def has_masks(self) -> bool:
         return self.masks_come_in_info or any(map(Codec.has_masks, self.members.values()))
@@ -182,15 +182,15 @@ class TeamCodec(Codec):
             return self
         return TeamCodec(self.observation_space, self.action_space, None, independent=True)
 
-    def with_state(self, seen: Observed, states: list[Any]) -> Observed:
-        """`seen` with these global states. Acting needs none, so there they may be None."""
+    def with_state(self, observed: Observed, states: list[Any]) -> Observed:
+        """`observed` with these global states. Acting needs none, so there they may be None."""
         if (read := self._read_state) is None:
-            return seen
+            return observed
         if states[0] is None:
             state = np.zeros((len(states), *read.shape), read.dtype)
         else:
             state = read(list(map(state_array, states)) if len(read.shape) == 1 else states)
-        return Observed(seen.observation | {"state": state}, seen.mask)
+        return Observed(observed.observation | {"state": state}, observed.mask)
 
     def encode_step(self, results: Sequence[tuple[Any, ...]]) -> Step:
         joined, cut_alone = [], {}
@@ -208,12 +208,12 @@ class TeamCodec(Codec):
                 and not ((x := terminated.get(agent)) is not False and flag(x, "terminated"))
             }
             staying = {
-                agent: seen
-                for agent, seen in cut.items()
+                agent: own
+                for agent, own in cut.items()
                 if not ((x := truncated.get(agent)) is not False and flag(x, "truncated"))
             }
             if 0 < len(staying) < len(cut) and CUT_OFF in self._parts:
-                cut_alone[row] = {a: seen for a, seen in cut.items() if a not in staying}
+                cut_alone[row] = {a: own for a, own in cut.items() if a not in staying}
             # Over those present, the mean would rise when one who earns little leaves.
             reward = sum(rewards.values()) / len(self.agents)
             joined.append((staying or cut, reward, not cut, not staying, info))
@@ -222,13 +222,13 @@ class TeamCodec(Codec):
             last, following = self._one_by_one([observations], [{}])[0], step.following.observation
             following[CUT_OFF][row] = is_cut = last["alive"][0]
             following["agents"][row, is_cut] = last["agents"][0, is_cut]
-        own = [result[1].get(agent, 0.0) for result in results for agent in self.agents]
-        return step._replace(agent_rewards=self.encode_rewards(own).reshape(len(results), -1))
+        rewards = [result[1].get(agent, 0.0) for result in results for agent in self.agents]
+        return step._replace(agent_rewards=self.encode_rewards(rewards).reshape(len(results), -1))
 
-    def indices_for(self, action: Any, seen: Observed) -> np.ndarray:
+    def indices_for(self, action: Any, observed: Observed) -> np.ndarray:
         present = {
             agent
-            for agent, alive in zip(self.agents, seen.observation["alive"][0], strict=True)
+            for agent, alive in zip(self.agents, observed.observation["alive"][0], strict=True)
             if alive
         }
         if not isinstance(action, dict) or not present <= action.keys() <= self.members.keys():
@@ -242,11 +242,11 @@ class TeamCodec(Codec):
             rows = self.branches.decode(indices)
         return [dict(zip(self.agents, row, strict=True)) for row in rows]
 
-    def action_for(self, indices: np.ndarray, seen: Observed) -> Any:
-        return self.actions_for(indices, seen)[0]
+    def action_for(self, indices: np.ndarray, observed: Observed) -> Any:
+        return self.actions_for(indices, observed)[0]
 
-    def actions_for(self, indices: np.ndarray, seen: Observed) -> Any:
-        rows = zip(self.decode_actions(indices), seen.observation["alive"], strict=True)
+    def actions_for(self, indices: np.ndarray, observed: Observed) -> Any:
+        rows = zip(self.decode_actions(indices), observed.observation["alive"], strict=True)
         return [dict(itertools.compress(action.items(), alive)) for action, alive in rows]
 
     def count(self, observations: Any) -> int:
@@ -264,9 +264,9 @@ class TeamCodec(Codec):
     def by_agent(self, values: np.ndarray) -> Any:
         return dict(zip(self.agents, values.tolist(), strict=True))
 
-    def is_same(self, latest: Observed, seen: Observed) -> bool:
+    def is_same(self, latest: Observed, observed: Observed) -> bool:
         # An agent that has just left may still stand in the environment's dict.
         alive = latest.observation["alive"]
         return np.array_equal(
-            latest.observation["agents"][alive], seen.observation["agents"][alive]
+            latest.observation["agents"][alive], observed.observation["agents"][alive]
         )
