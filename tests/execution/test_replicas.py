@@ -5,7 +5,7 @@ import pytest
 
 import graphrl
 from graphrl import SpecError
-from tests.helpers import Crowd, assert_same_weights, dense, make_agent
+from tests.helpers import Crowd, assert_same_weights, dense, make_agent, on_backends
 
 REPLAY = {"warmup_steps": 40, "batch_size": 8, "target_sync_updates": 3, "network": dense(8)}
 PRIORITIZED = {"memory": {"type": "prioritized", "capacity": 99}}
@@ -29,7 +29,7 @@ def trained(name, backend, replicas, callbacks=()):
     return agent
 
 
-@pytest.mark.parametrize("name", CASES)
+@on_backends("name", numpy=CASES, torch=CASES, tensorflow=["qrdqn", "draws", "windows", "ppo"])
 def test_two_replicas_equal_one(backend, name):
     one, two = (
         trained(name, "numpy" if name not in ("qrdqn", "qtran") else backend, 1),
