@@ -23,6 +23,8 @@ MIN_TORCH_PRODUCTS = 100_000
 """With fewer, NumPy learns faster than define-by-run PyTorch."""
 MIN_TORCH_CONVOLUTION = 5_000_000
 """With so many, PyTorch's faster convolutions make up for its overhead."""
+MIN_TORCH_SORT = 600
+"""With so many quantiles, sorting them elsewhere is faster than pairing them in XLA."""
 
 
 def installed_backends() -> list[str]:
@@ -94,10 +96,10 @@ def _fastest(graph: Graph, device: Device) -> str:
     held = (x for part in graph.paths for x in part.attributes().values())
     remembers = any(isinstance(x, EpisodeState) for x in held)
     is_small = not remembers and device != "cuda" and _products(graph) < MIN_TORCH_PRODUCTS
-    if any(entry.sorts for entry in entries):  # XLA's sort is slow.
-        order = ["torch", "numpy"] if is_small else ["torch", "tensorflow", "numpy"]
-    elif any(x.convolves and x.products >= MIN_TORCH_CONVOLUTION for x in entries):
+    if any(x.convolves and x.products >= MIN_TORCH_CONVOLUTION for x in entries):
         order = ["torch", "tensorflow", "numpy"]
+    elif any(entry.longest_sort >= MIN_TORCH_SORT for entry in entries):
+        order = ["torch", "numpy", "tensorflow"]
     else:
         order = ["tensorflow", "numpy"] if is_small else ["tensorflow", "torch", "numpy"]
     order = [name for name in order if name in installed]

@@ -49,6 +49,7 @@ class DryRun(Frame):
             either=self._cond,
             scan=self._scan,
             stop_gradient=self._stop_gradient,
+            sum_over=ops.REFERENCE["sum_over"],
             take=self._take,
             value_and_grad=self._value_and_grad,
             while_loop=self._while_loop,
@@ -134,7 +135,7 @@ class DryRun(Frame):
         return result
 
     def _argsort(self, x: Native) -> Native:
-        self.entry.sorts = True
+        self.entry.longest_sort = max(self.entry.longest_sort, x.shape[-1])
         return ops.REFERENCE["argsort"](x)
 
     def _stop_gradient(self, x: Native) -> Native:

@@ -67,7 +67,7 @@ class EntryPoint:
     products: int = 0
     """The multiplications in dense and convolutional layers, for each row of a batch."""
     convolves: bool = False
-    sorts: bool = False
+    longest_sort: int = 0
     loops: bool = False
     """Whether it has an `ops.while_loop`."""
 

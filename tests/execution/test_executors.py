@@ -148,11 +148,16 @@ def test_component_test_notices_a_disagreement():
     ("installed", "fields", "expected"),
     [
         (["numpy", "torch", "tensorflow"], {}, "tensorflow"),
-        (["numpy", "torch", "tensorflow"], {"value": {"type": "qr", "quantiles": 200}}, "torch"),
+        (
+            ["numpy", "torch", "tensorflow"],
+            {"value": {"type": "qr", "quantiles": 200}},
+            "tensorflow",
+        ),
+        (["numpy", "torch", "tensorflow"], {"value": {"type": "qr", "quantiles": 600}}, "torch"),
         (["numpy", "torch"], {}, "numpy"),
         (["numpy", "torch"], {"network": [{"type": "gru", "units": 4}]}, "torch"),
         (["numpy", "torch"], {"network": [{"type": "dense", "units": 512}] * 2}, "torch"),
-        (["numpy", "tensorflow"], {"value": {"type": "qr", "quantiles": 64}}, "numpy"),
+        (["numpy", "tensorflow"], {"value": {"type": "qr", "quantiles": 600}}, "numpy"),
     ],
 )
 def test_auto_goes_by_the_work_and_by_what_is_installed(monkeypatch, installed, fields, expected):

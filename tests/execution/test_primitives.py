@@ -87,6 +87,7 @@ CASES = {
 WITHOUT_GRADIENT = {"add_over_root", "norm", "pack", "unpack", "stop_gradient", "value_and_grad"}
 WITHOUT_GRADIENT |= {"while_loop"}  # See graph/test_build.py.
 WITHOUT_GRADIENT |= {"to_bfloat16", "from_bfloat16"}  # See test_precision.py.
+WITHOUT_GRADIENT |= {"sum_over", "min_pairs_to_sort"}  # See test_pairs.py.
 
 
 def test_every_primitive_has_a_case():

@@ -6,11 +6,9 @@ probabilities [R, M] (None if equal). They give the loss [R] and its slope [R, N
 
 import numpy as np
 
-from graphrl import ops
+from graphrl import ops, tree
+from graphrl.graph import min_pairs_to_sort, sum_over
 from graphrl.ops import Tensor
-
-MIN_PAIRS_TO_SORT = 48 * 48
-"""Below this many pairs for each sample, comparing them all is faster."""
 
 
 def quantile_loss(
@@ -18,7 +16,8 @@ def quantile_loss(
 ) -> Tensor:
     """The loss [R]. Its gradient reaches the predictions alone."""
     plain = ops.stop_gradient(predictions)
-    form = by_pairs if predictions.shape[1] * targets.shape[1] < MIN_PAIRS_TO_SORT else by_sorting
+    pairs = predictions.shape[1] * targets.shape[1]
+    form = by_pairs if pairs < min_pairs_to_sort() else by_sorting
     loss, slope = map(ops.stop_gradient, form(plain, levels, targets, masses, kappa))
     # The slope is known, so the backward pass need not go through all that led to it.
     return loss + ops.sum((predictions - plain) * slope, -1)
@@ -28,15 +27,22 @@ def by_pairs(
     predictions: Tensor, levels: Tensor, targets: Tensor, masses: Tensor | None, kappa: float
 ) -> tuple[Tensor, Tensor]:
     """Pair each prediction with each target: O(N M)."""
-    errors = targets[:, None, :] - predictions[:, :, None]
-    pull = ops.clip(errors, -kappa, kappa) * (1 / kappa) if kappa else ops.sign(errors)
-    # The weight is the level for a pull upwards, and one minus the level for a pull downwards.
-    weighted = pull * levels[:, :, None] + ops.relu(-pull) * (2 * levels[:, :, None] - 1)
-    if masses is not None:
-        weighted = weighted * masses[:, None, :]
-    share = 1 / targets.shape[1] if masses is None else 1.0
-    loss = ops.sum(weighted * (errors - (0.5 * kappa) * pull), (1, 2))
-    return loss * share, ops.sum(weighted, -1) * -share
+    tilt = 2 * levels - 1
+
+    def terms(given: tuple[Tensor, Tensor | None]) -> tuple[Tensor, Tensor]:
+        target, mass = given
+        errors = target - predictions
+        pull = ops.clip(errors, -kappa, kappa) if kappa else ops.sign(errors)
+        # The weight is the level for a pull upwards, and one minus the level for a pull downwards.
+        weighted = pull * levels + ops.relu(-pull) * tilt
+        if mass is not None:
+            weighted = weighted * mass
+        return weighted * (errors - 0.5 * pull if kappa else errors), weighted
+
+    by_target = tree.map_leaves(lambda x: ops.transpose(x, (1, 0))[:, :, None], (targets, masses))
+    loss, pull = sum_over(terms, by_target)
+    share = (1 / targets.shape[1] if masses is None else 1.0) / (kappa or 1)
+    return ops.sum(loss, -1) * share, pull * -share
 
 
 def by_sorting(

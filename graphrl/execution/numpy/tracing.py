@@ -40,6 +40,7 @@ class _Trace(Frame):
             either=self._cond,
             scan=ops.REFERENCE["scan"],
             stop_gradient=lambda x: x,
+            sum_over=ops.REFERENCE["sum_over"],
             while_loop=self._while_loop,
         )
         super().__init__(primitives, {}, outer.mode, copy.deepcopy(outer.host), outer.precision)

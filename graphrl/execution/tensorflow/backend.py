@@ -18,7 +18,7 @@ from tensorflow.compiler.tf2xla.python import xla
 from graphrl import ops, tree
 from graphrl.execution.backend import Backend, Function, resize_by_products
 from graphrl.execution.staging import StaticFunction
-from graphrl.execution.tensorflow import narrow
+from graphrl.execution.tensorflow import narrow, pairs
 from graphrl.execution.tensorflow.compiled import XlaCompiled
 from graphrl.execution.tensorflow.linear import conv2d_as_product, linear
 from graphrl.execution.tensorflow.replicas import Mirrored, prepare_devices, strategy
@@ -109,6 +109,13 @@ _SAME_NAME = [
     "tanh",
 ]
 
+_ON_A_CPU: ops.Primitives = {
+    "linear": linear,
+    "stacked_linear": linear,
+    "argsort": pairs.argsort,
+    "sum_over": pairs.sum_over,
+}
+
 
 class TensorFlowBackend(Backend):
     name = "tensorflow"
@@ -146,6 +153,8 @@ class TensorFlowBackend(Backend):
             tf.tensor_scatter_nd_update(table, index[:, None], rows)
         ),
         "argsort": lambda x: tf.cast(tf.argsort(x), tf.int64),
+        "sum_over": ops.REFERENCE["sum_over"],
+        "min_pairs_to_sort": lambda: math.inf,  # XLA searches a sorted row by pairs anyway.
         "count_below": lambda ascending, x: tf.searchsorted(ascending, x, out_type=tf.int64),
         "linear": lambda x, kernel, bias: x @ kernel + bias,
         "stacked_linear": ops.REFERENCE["stacked_linear"],
@@ -177,9 +186,9 @@ class TensorFlowBackend(Backend):
         return runtime_with_one_thread() if self.is_small else usual_runtime()
 
     def _frame_for(self, entry: EntryPoint, frame: Frame) -> Frame:
-        """The frame, with the forms of layers that suit a CPU, and the loops around a memory."""
+        """The frame, with the primitives that suit a CPU, and the loops around a memory."""
         if self.device != "GPU":
-            frame.primitives = self.primitives | {"linear": linear}
+            frame.primitives = self.primitives | _ON_A_CPU
             if any(isinstance(variable, Storage) for variable in entry.reads):
                 frame.primitives["conv2d"] = conv2d_as_product
         return frame

@@ -10,7 +10,7 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from graphrl.tensor import Native
 
-_FEW_TERMS, _FEW_ROWS, _FEW_OUTPUTS = 8, 16, 8
+_FEW_ROWS, _FEW_OUTPUTS, _MANY_RESULTS = 16, 8, 256 * 256
 
 
 def barrier(tensors: Sequence[Native]) -> Sequence[Native]:
@@ -20,29 +20,38 @@ def barrier(tensors: Sequence[Native]) -> Sequence[Native]:
 
 def _transposed(x: Native) -> Native:
     """A real copy. Else XLA folds it into a product, and takes a slower kernel for that."""
-    (flat,) = barrier([tf.reshape(tf.transpose(x), [-1])])
-    return tf.reshape(flat, x.shape[::-1])
+    transposed = tf.linalg.matrix_transpose(x)
+    return tf.reshape(barrier([tf.reshape(transposed, [-1])])[0], transposed.shape)
+
+
+def _most_written_out(rows: int, columns: int) -> int:
+    """Up to so many terms, a product is quicker as a sum that fuses with its neighbours."""
+    if rows <= _FEW_ROWS:
+        return 8  # Calling a kernel takes longer.
+    return 4 if rows * columns >= _MANY_RESULTS else 2  # So does one more pass over many results.
 
 
 def _product(x: Native, y: Native) -> Native:
-    rows, terms = x.shape
-    if terms <= (_FEW_TERMS if rows <= _FEW_ROWS else 2):  # Calling a kernel takes longer.
-        return functools.reduce(operator.add, (x[:, k, None] * y[k] for k in range(terms)))
+    rows, terms = x.shape[-2:]
+    if terms <= _most_written_out(rows, y.shape[-1]):
+        outer_products = (x[..., k, None] * y[..., k, None, :] for k in range(terms))
+        return functools.reduce(operator.add, outer_products)
     return x @ y
 
 
 def linear(x: Native, kernel: Native, bias: Native) -> Native:
-    """`ops.linear`."""
-    if len(x.shape) != 2:
+    """`ops.linear` and `ops.stacked_linear`."""
+    if len(x.shape) != len(kernel.shape):
         return x @ kernel + bias
 
     def layer(x: Native, kernel: Native, bias: Native) -> tuple[Native, Callable[..., Native]]:
         def backward(slope: Native) -> tuple[Native, Native, Native]:
-            if slope.shape[1] <= _FEW_OUTPUTS:
-                by_kernel = tf.transpose(barrier([_transposed(slope) @ x])[0])
+            if slope.shape[-1] <= _FEW_OUTPUTS:
+                by_kernel = tf.linalg.matrix_transpose(barrier([_transposed(slope) @ x])[0])
             else:
                 by_kernel = _transposed(x) @ slope
-            return _product(slope, tf.transpose(kernel)), by_kernel, tf.reduce_sum(slope, 0)
+            by_bias = tf.reshape(tf.reduce_sum(slope, -2), bias.shape)
+            return _product(slope, tf.linalg.matrix_transpose(kernel)), by_kernel, by_bias
 
         return _product(x, kernel) + bias, backward
 

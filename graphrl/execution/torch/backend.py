@@ -131,6 +131,8 @@ class TorchBackend(Backend):
         # NumPy's vectorised sort is many times faster on a CPU.
         "argsort": lambda x: torch.from_numpy(x.detach().numpy().argsort(-1)),
         "count_below": lambda ascending, x: torch.searchsorted(ascending, x.contiguous()),
+        "sum_over": ops.REFERENCE["sum_over"],
+        "min_pairs_to_sort": lambda: 80 * 80,
         "linear": linear,
         "stacked_linear": stacked_linear,
         "conv2d": _conv2d,
