@@ -79,6 +79,7 @@ def spec_of(workload: Workload) -> Fields:
             "weight_decay": 0,
             "beta1": 0.5 if workload.algorithm == "crossq" else 0.9,
         },
+        "precision": workload.precision,
         "execution": {"samplers": workload.samplers},
         "run": {"env": workload.env, "env_options": options, "num_envs": workload.num_envs},
     }

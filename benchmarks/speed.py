@@ -10,10 +10,13 @@ import sys
 
 from benchmarks.peers import ROOT, peer_python
 from benchmarks.workloads import SWEEP, TABLE, WORKLOADS
+from graphrl.execution.processor import has_bfloat16
 
 _BACKENDS = ["tensorflow", "torch", "torch_compiled", "numpy"]
 _WITH_GOALS = _BACKENDS[:2]
 """The other backends are run once, and through `train` alone."""
+_IN_BFLOAT16 = " in bfloat16"
+"""Follows a backend's name, for its rows in that precision."""
 _JAX_PEERS = {"sbx", "rejax", "rejax-2000"}
 ONE_THREAD = {
     "OMP_NUM_THREADS": "1",
@@ -67,12 +70,15 @@ def commands_of(name: str, backends: list[str], interfaces: list[str]) -> dict[s
     # The own loop is written for one plain Gymnasium environment.
     has_loop = "/" not in workload.env and workload.num_envs == 1
     # Over Ray, and with the environment in the graph, only the first backend is timed.
-    timed = backends[: 1 if prefix or workload.in_graph else None]
-    for backend, interface in itertools.product(timed, interfaces):
+    only_first = prefix or workload.in_graph
+    timed = [label for label in backends if not only_first or label.split()[0] == backends[0]]
+    for label, interface in itertools.product(timed, interfaces):
+        backend, precision = label.split()[0], "bfloat16" if _IN_BFLOAT16 in label else "float32"
         is_offered = backend in _WITH_GOALS and (interface != "loop" or has_loop)
         if interface == "train" or (is_offered and not (workload.samplers or workload.is_offline)):
             arguments = [*prefix, sys.executable, "-m", "benchmarks.time_graphrl", name]
-            commands[f"graphrl {backend}, {interface}"] = [*arguments, interface, backend], {}
+            arguments += [interface, backend, precision]
+            commands[f"graphrl {label}, {interface}"] = arguments, {}
     return commands
 
 
@@ -87,7 +93,7 @@ def _is_own(label: str) -> bool:
 def _matters(label: str, first: dict[str, Figures]) -> bool:
     """Whether a row has a goal, or is a peer's that may be the fastest of all or on PyTorch."""
     if _is_own(label):
-        return label.split(",")[0].removeprefix("graphrl ") in _WITH_GOALS
+        return label.split(",")[0].split()[1] in _WITH_GOALS
     if label.startswith("rejax"):  # There is a goal for each of its capacities.
         return True
     rivals = [
@@ -147,11 +153,12 @@ def sweep(names: list[str], options: argparse.Namespace) -> None:
         peers, own = training(name, options, options.repeats or 1)
         best = max(peers, key=lambda label: peers[label][0]["rate"], default=None)
         updates = {f"{runs[0]['updates']:.0f}" for runs in (peers | own).values()}
+        in_float32 = {label: runs for label, runs in own.items() if _IN_BFLOAT16 not in label}
         row(
             name,
             f"{best}: {_rates(peers[best])}" if best else "none",
             *(_rates(own.get(f"graphrl {backend}", [])) for backend in options.backends),
-            f"{_fastest(own) / _fastest(peers):.2f}" if best else "",
+            f"{_fastest(in_float32) / _fastest(peers):.2f}" if best else "",
             ", ".join(sorted(updates)),
         )
 
@@ -194,7 +201,18 @@ def main() -> None:
         "--interfaces", nargs="+", default=interfaces, choices=[*interfaces, "folder"]
     )
     parser.add_argument("--repeats", type=int, help="default: 3, and 1 in the sweep")
+    parser.add_argument(
+        "--precision",
+        choices=["float32", "bfloat16"],
+        default="float32",
+        help="bfloat16 adds rows for graphrl beside those in float32",
+    )
     options = parser.parse_args()
+    if options.precision == "bfloat16" and not has_bfloat16():
+        print("This processor has no bfloat16 instructions, so those rows are left out.")
+    elif options.precision == "bfloat16":  # NumPy would only round.
+        lowered = [name + _IN_BFLOAT16 for name in options.backends if name != "numpy"]
+        options.backends = [*options.backends, *lowered]
     if wrong := set(options.workloads) - set(names):
         parser.error(f"unknown workloads: {', '.join(wrong)}")
     chosen = options.workloads or [*TABLE, "replay", "sweep"]

@@ -1,4 +1,4 @@
-"""Times graphrl through one of its interfaces: WORKLOAD INTERFACE BACKEND."""
+"""Times graphrl through one of its interfaces: WORKLOAD INTERFACE BACKEND [PRECISION]."""
 
 import contextlib
 import io
@@ -7,6 +7,7 @@ import re
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -105,11 +106,11 @@ def through_cli(workload: Workload, backend: str) -> None:
 
 
 if __name__ == "__main__":
-    name, interface, backend = sys.argv[1:]
+    name, interface, backend, precision = [*sys.argv[1:], "float32"][:4]
     interfaces = {
         "train": through_train,
         "folder": through_run_folder,
         "loop": through_loop,
         "cli": through_cli,
     }
-    interfaces[interface](WORKLOADS[name], backend)
+    interfaces[interface](replace(WORKLOADS[name], precision=precision), backend)

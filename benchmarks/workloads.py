@@ -48,6 +48,8 @@ class Workload:
     extras: bool = False
     """Prioritized replay, 3-step returns, double Q-learning and dueling."""
     samplers: int = 0
+    precision: str = "float32"
+    """graphrl's. Peers always run in float32."""
 
     @property
     def in_graph(self) -> bool:
