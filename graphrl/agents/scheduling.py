@@ -1,7 +1,6 @@
 """An agent's schedules as a whole: the run that they span, and whether they let it learn."""
 
 import contextlib
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -10,6 +9,7 @@ import numpy as np
 from graphrl.components import EpsilonGreedy, Optimizer, Schedule
 from graphrl.components.schedules import Span, set_span
 from graphrl.errors import SpecError
+from graphrl.notices import notice
 
 if TYPE_CHECKING:
     from graphrl.agents.agent import Agent
@@ -74,7 +74,7 @@ def _check_learns(brakes: dict[tuple[str, ...], Schedule], start: int, end: int)
     for path, probed in values.items():
         if not any(probed[-3:]) and end - start > _PROBES:
             advice = 'leave out its "steps", and it spans the run'
-            print(f"graphrl: {'.'.join(path)} is 0 before the run ends; {advice}", file=sys.stderr)
+            notice(f"{'.'.join(path)} is 0 before the run ends; {advice}")
 
 
 def _way_out(path: tuple[str, ...], schedule: Schedule) -> str:

@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 from graphrl.errors import BuildError, SpecError, import_extra
 from graphrl.execution.backend import Backend
 from graphrl.graph import EntryPoint, EpisodeState, Graph, Precision, Storage
+from graphrl.notices import notice
 from graphrl.spec import Spec, unknown
 
 _LIBRARIES = ("numpy", "torch", "tensorflow")
@@ -113,7 +114,7 @@ def choose_backend(graph: Graph, name: str, device: Device) -> Backend:
     """A backend on a device. Either may be "auto"."""
     if (name := check_backend(graph, name.lower())) == "auto":
         name = _fastest(graph, device)
-        print(f"graphrl: using the {name} backend", file=sys.stderr)
+        notice(f"using the {name} backend")
     backend = load_backend(name)
     if device == "cuda" and not backend.has_gpu():
         raise SpecError(f"the {backend.name} backend finds no CUDA device here", ("device",))
@@ -123,7 +124,7 @@ def choose_backend(graph: Graph, name: str, device: Device) -> Backend:
 
 @functools.cache
 def _say_once(message: str) -> None:
-    print(f"graphrl: {message}", file=sys.stderr)
+    notice(message)
 
 
 def choose_precision(backend: Backend, wanted: Precision) -> Precision:

@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +15,7 @@ from graphrl.execution.choosing import check_backend, load_backend
 from graphrl.execution.executor import Executor
 from graphrl.graph.frame import Frame
 from graphrl.host import Host, Stream
+from graphrl.notices import notice
 from graphrl.ops import Primitives, Shape
 from graphrl.tensor import Native
 
@@ -104,7 +104,7 @@ def _write_onnx(
                 program.save(path, external_data=False)
                 return
         problem = "a layer allows no free batch in ONNX, so it takes one environment at a time"
-        print(f"graphrl: {problem}; give a batch size for more", file=sys.stderr)
+        notice(f"{problem}; give a batch size for more")
     _onnx_program(executor, policy, inputs, False).save(path, external_data=False)
 
 

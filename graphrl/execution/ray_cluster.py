@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from graphrl.errors import GraphRLError, import_extra
+from graphrl.notices import notice
 
 _GRACE_SECONDS = 5
 MAX_FAILURES = 3
@@ -151,7 +152,7 @@ class Pool:
         if isinstance(own, GraphRLError) or earlier + 1 == MAX_FAILURES:
             raise own or GraphRLError(f"{self.name} {number} keeps dying: {error}") from error
         cause = "died" if own is None else f"raised {own!r}"
-        print(f"graphrl: {self.name} {number} {cause}, and is replaced", file=sys.stderr)
+        notice(f"{self.name} {number} {cause}, and is replaced")
         self._ray.kill(self._processes[number])
         self._processes[number] = self._start(number)
 

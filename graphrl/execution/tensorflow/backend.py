@@ -10,6 +10,8 @@ from typing import Any
 from graphrl.tensor import Native
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Else it reports the GPUs that are not there.
+# XLA has kernels of its own. On newer processors, oneDNN's are announced whatever the log level.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 import numpy as np
 import tensorflow as tf
