@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import gymnasium
 
+from graphrl.components.environments.ids import class_of
 from graphrl.envs.layers import EnvSource
 from graphrl.envs.wrappers import Wrappers, wrapper_classes
 
@@ -17,8 +18,8 @@ class Registrations(NamedTuple):
     """That of an id of the form `module:Name-v0`. The first process has imported it."""
     single: dict[str, object]
     team: dict[str, object]
-    wrappers: list[type]
-    """Unpickling them is what makes them known."""
+    classes: list[type]
+    """The wrappers', and that of a component. Unpickling them is what makes them known."""
 
     @classmethod
     def of(cls, source: EnvSource, wrappers: Wrappers) -> "Registrations":
@@ -31,7 +32,8 @@ class Registrations(NamedTuple):
         single, team = (
             {k: x for k, x in r.items() if k.lower() == name.lower()} for r in registries
         )
-        return cls(module or None, single, team, wrapper_classes(wrappers))
+        component = [kind] if (kind := class_of(name)) else []
+        return cls(module or None, single, team, [*wrapper_classes(wrappers), *component])
 
     def enter(self) -> None:
         """Make them hold in this process."""

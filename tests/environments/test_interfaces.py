@@ -89,6 +89,14 @@ def test_actions_are_checked_and_amounts_are_clipped():
     assert data_equivalence(*steps, exact=True)
 
 
+def test_the_id_of_an_own_component_is_its_type(tmp_path):
+    run = {"env": "stock_control", "env_options": {"lead_days": 5}}
+    graphrl.Agent.from_spec({"type": "dqn", "run": run}, backend="numpy").save(tmp_path)
+    agent = graphrl.Agent.load(tmp_path)
+    assert agent.codec.observation_space["goods"].shape == (6,)
+    assert graphrl.evaluate(agent, episodes=1).lengths == [91]
+
+
 def test_ids():
     assert make("CartPole-v1") is None
     environment = make("GRAPHRL/pendulum-V1", g=2, max_episode_steps=-1)

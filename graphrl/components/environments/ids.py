@@ -1,4 +1,4 @@
-"""The ids of the built-in environments."""
+"""The ids of environment components."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from graphrl.components.environments.games import Matrix, Recall, TwoStep
 from graphrl.components.environments.grid_world import GridWorld
 from graphrl.components.environments.gymnasium_env import GymnasiumEnv
 from graphrl.components.environments.spread import SimpleSpread
+from graphrl.spec import normalise, registered
 
 ENVIRONMENTS: dict[str, type[Environment]] = {
     "graphrl/Acrobot-v1": control.Acrobot,
@@ -28,11 +29,17 @@ ENVIRONMENTS: dict[str, type[Environment]] = {
 }
 
 
+def class_of(name: str) -> type[Environment] | None:
+    """The built-in component with this id, or the user's own with this type, in any letter case."""
+    own = {str(x.type_name): x for x in registered() if issubclass(x, Environment)}
+    return {normalise(known): x for known, x in (own | ENVIRONMENTS).items()}.get(normalise(name))
+
+
 def make(name: str, /, **options: Any) -> Environment | None:
-    """The built-in environment with this id, in any letter case, or None if there is none."""
+    """The component that an id names, or None if it names none."""
     if options.get("max_episode_steps") == -1:  # Gymnasium's way to set no limit.
         options["max_episode_steps"] = None
-    kind = {known.lower(): kind for known, kind in ENVIRONMENTS.items()}.get(name.lower())
+    kind = class_of(name)
     return None if kind is None else kind(**options)
 
 
