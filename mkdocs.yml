@@ -28,6 +28,7 @@ nav:
       - coming_from.md
   - How to train:
       - specs.md
+      - defaults.md
       - agents.md
       - gymnasium.md
       - networks.md

@@ -69,6 +69,8 @@ def spec_of(workload: Workload) -> Fields:
     options = {"N": workload.team_size} if workload.env.startswith("mpe/") else {}
     shared = {
         "type": workload.algorithm,
+        "discount": 0.99,
+        "auto_scale": False,
         "preprocessors": [],
         "reward_preprocessors": [],
         "network": layers or _NATURE,

@@ -57,6 +57,7 @@ def graphrl_spec() -> dict[str, Any]:
     hidden = {"activation": "tanh", "initializer": "orthogonal", "initial_gain": math.sqrt(2)}
     return {
         "type": "ppo",
+        "auto_scale": False,
         "preprocessors": [],
         "normalize_rewards": False,
         "network": [{"type": "dense", "units": units} | hidden for units in WIDTHS],

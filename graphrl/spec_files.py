@@ -70,9 +70,10 @@ def find_spec(name: str | os.PathLike[str]) -> Path:
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     """A spec that any release stored, with the later keys that it needs to keep its meaning."""
+    earlier: dict[str, Any] = {"auto_scale": False}
     if {"mixing_units", "hypernetwork_units"} <= stored.keys():  # QMIX, or a subclass.
-        return stored | {"mixing_weights": stored.get("mixing_weights", "abs")}
-    return stored
+        earlier["mixing_weights"] = "abs"
+    return stored | {key: x for key, x in earlier.items() if key not in stored}
 
 
 def with_least_memory(spec: dict[str, Any]) -> dict[str, Any]:

@@ -41,10 +41,15 @@ def linear(start, end, steps):
 
 
 def make_agent(env=None, backend="numpy", seed=0, **fields):
-    """An agent, by default DQN, for an environment or a pair of spaces."""
-    spec = {"type": "dqn", "memory": {"capacity": 5000}} | fields
+    """An agent, by default DQN, for an environment or a pair of spaces.
+
+    Its targets span one step and its head is plain, so that values can be worked out by hand.
+    """
+    spec = {"type": "dqn", "memory": {"capacity": 5000}, "n_step": 1} | fields
+    if spec["type"] in ("dqn", "vdn"):
+        spec = {"dueling": False} | spec
     if spec["type"] in ("ppo", "a2c", "impala", "pqn", "ippo", "mappo", "happo"):
-        del spec["memory"]
+        del spec["memory"], spec["n_step"]
     if isinstance(env, tuple):
         return graphrl.Agent.from_spec(
             spec, observation_space=env[0], action_space=env[1], backend=backend, seed=seed
@@ -56,7 +61,7 @@ def tabular_agent(online, target, backend, action_space=None, **fields):
     """An agent whose output layer holds these rows, one for each state."""
     online, target = np.array(online), np.array(target)
     pair = Discrete(len(online)), action_space or Discrete(online.shape[1])
-    agent = make_agent(pair, backend, network=[], **fields)
+    agent = make_agent(pair, backend, network=[], **{"value": {"penalty": "huber"}} | fields)
     tables = {f"{ONLINE}/kernel": online, f"{TARGET}/kernel": target}
     agent.set_weights({path: table.reshape(len(table), -1) for path, table in tables.items()})
     return agent

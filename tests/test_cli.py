@@ -126,7 +126,7 @@ def test_a_users_component_is_named_in_json(tmp_path):
     (tmp_path / "spec.json").write_text(json.dumps({"type": "dqn", "network": [{"type": "halve"}]}))
     command = "import sys, graphrl.cli; sys.exit(graphrl.cli.main())"
     done = python(command, "validate", "spec.json", "--import", "./mine.py", "--env", "cartpole-v1")
-    assert "10 parameters" in done.stdout, done.stderr
+    assert "15 parameters" in done.stdout, done.stderr
 
 
 def test_numpy_training_loads_no_framework():

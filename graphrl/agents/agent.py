@@ -12,7 +12,7 @@ from graphrl.agents import checkpoints
 from graphrl.agents.actor import checked
 from graphrl.agents.batches import Batches
 from graphrl.agents.checkpoints import Folder
-from graphrl.agents.fine_tuning import start_from
+from graphrl.agents.fine_tuning import spec_for, start_from
 from graphrl.agents.imitating import add_demonstrations, add_named_demonstrations, named_spaces
 from graphrl.agents.learner import Learner
 from graphrl.agents.live import Live
@@ -97,7 +97,8 @@ class Agent:
             weights: A checkpoint or run folder whose weights and statistics to start from. The
                 clocks, the optimizers and the memory are new.
         """
-        algorithm = Algorithm.from_spec(spec).clone()
+        saved = {} if weights is None else checkpoints.read(weights)
+        algorithm = spec_for(spec, saved) if saved else Algorithm.from_spec(spec).clone()
         algorithm.run = run = algorithm.run.changed(
             env=env if isinstance(env, str) else None, seed=seed
         )
@@ -117,7 +118,7 @@ class Agent:
         if env is not None and not isinstance(env, str):
             algorithm.run = agent.live.adopt(run, env)
         if weights is not None:
-            start_from(agent, weights)
+            start_from(agent, saved, weights)
         add_named_demonstrations(agent)
         return agent
 
@@ -134,6 +135,7 @@ class Agent:
 
         "auto" is the backend that saved it, if that is installed.
         `spec` stands in for the saved one, for an agent that wraps a model that JSON cannot hold.
+        Keys that it omits keep their saved values.
         `device` is by default the spec's, but an agent from a GPU also loads where there is none.
         """
         return checkpoints.load(cls, checkpoints.read(folder), backend, spec, device)

@@ -120,6 +120,15 @@ def _backend_for(state: dict[str, Any], backend: str, device: Device) -> str:
     return state["backend"] if backend == "auto" and can_stay else backend
 
 
+def completed(spec: SpecSource | Algorithm, saved: dict[str, Any]) -> Algorithm:
+    """A copy of a spec, with saved values in place of today's defaults for keys that it omits."""
+    given = Algorithm.from_spec(spec)
+    omitted = (given.fields().keys() - given.model_fields_set) & saved.keys()
+    if not omitted:
+        return given.clone()
+    return type(given)(**given.fields() | {key: saved[key] for key in omitted}).clone()
+
+
 def load(
     kind: type["Agent"],
     state: dict[str, Any],
@@ -128,10 +137,7 @@ def load(
     device: Device | None = None,
 ) -> "Agent":
     """An agent as it was when `state` was saved."""
-    algorithm = Algorithm.from_spec(state["spec"] if spec is None else spec).clone()
-    if "mixing_weights" in state["spec"].keys() & algorithm.fields().keys():
-        for key in ("mixing_weights", "dueling"):  # As it was trained, whatever today's defaults.
-            vars(algorithm)[key] = state["spec"][key]
+    algorithm = completed(state["spec"] if spec is None else spec, state["spec"])
     observations, actions, *rest = map(spaces.from_json, state["spaces"].values())
     codec = (
         TeamCodec(observations, actions, rest[0] if rest else None)

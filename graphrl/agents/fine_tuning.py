@@ -7,19 +7,28 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from graphrl.agents import checkpoints
+from graphrl.algorithms import Algorithm
 from graphrl.errors import DataError
+from graphrl.spec_files import SpecSource
 
 if TYPE_CHECKING:
     from graphrl.agents.agent import Agent
 
 _TARGET = "target/"
+_FORM = ("auto_scale", "dueling", "mixing_weights")
+"""The keys that decide what weights mean, and whose defaults differ between releases."""
 _TRAINING_STATE = re.compile(r"(memory|rollouts|target_sync|(.*/)?\w*optimizer)/")
 """A full checkpoint holds these beside the weights, and the new spec may have other kinds."""
 
 
-def start_from(agent: "Agent", folder: checkpoints.Folder) -> None:
-    """Give a new agent all of a checkpoint's weights and statistics, or refuse."""
-    state, weights = checkpoints.policy_of(checkpoints.read(folder)), agent.get_weights()
+def spec_for(spec: SpecSource | Algorithm, state: dict[str, Any]) -> Algorithm:
+    """A copy of a spec, whose networks have a checkpoint's form unless it says otherwise."""
+    return checkpoints.completed(spec, {k: x for k, x in state["spec"].items() if k in _FORM})
+
+
+def start_from(agent: "Agent", state: dict[str, Any], folder: checkpoints.Folder) -> None:
+    """Give a new agent all the weights and statistics in a checkpoint's content, or refuse."""
+    state, weights = checkpoints.policy_of(state), agent.get_weights()
     own = {path: x for path, x in weights.items() if not path.startswith(_TARGET)}
     others = agent.graph.variables.keys() - weights.keys()
     saved = {
@@ -42,6 +51,9 @@ def _misfits(
     saved_spec: dict[str, Any],
     spec: dict[str, Any],
 ) -> Iterator[str]:
+    for key in _FORM:
+        if key in saved_spec.keys() & spec.keys() and saved_spec[key] != spec[key]:
+            yield f"they were trained with {key}={saved_spec[key]!r}"
     for path, value in own.items():
         if path not in saved:
             yield f"the saved {saved_spec['type']} agent has no {path}"
@@ -49,5 +61,3 @@ def _misfits(
             yield f"{path} was saved with the shape {saved[path].shape}, but needs {value.shape}"
     for path in sorted(saved.keys() - own.keys()):
         yield f"this {spec['type']} agent has no place for {path}"
-    if (form := saved_spec.get("mixing_weights")) != spec.get("mixing_weights"):
-        yield f"they were trained with mixing_weights={form!r}"

@@ -1,14 +1,11 @@
 """The root component of an agent: what all algorithms share."""
 
 import functools
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from graphrl import ops, tree
-from graphrl.algorithms.execution import Execution
-from graphrl.algorithms.rlgraph import refuse_rlgraph_spec
-from graphrl.algorithms.run import Run
+from graphrl.algorithms.settings import Settings
 from graphrl.components import (
-    Adam,
     Demonstrations,
     Exploration,
     Layer,
@@ -20,11 +17,11 @@ from graphrl.components.actions import unrestricted
 from graphrl.components.batches import Batch, RolloutBatch
 from graphrl.components.environments.simulation import Result
 from graphrl.components.explorations import WarmUp
-from graphrl.components.fields import Fraction
 from graphrl.components.layers.containers import keeps_episode_state, split_at_memory
 from graphrl.components.memories.buffer import Links
 from graphrl.components.memories.transitions import Transition
 from graphrl.components.optimizers import Parts, descend, joint_norm
+from graphrl.components.scales import ObservationScale, ValueScale, has_own_units
 from graphrl.components.teams.networks import EachAgent
 from graphrl.components.values.base import Metrics
 from graphrl.errors import SpecError
@@ -34,7 +31,6 @@ from graphrl.graph import (
     Component,
     Mode,
     Pack,
-    Precision,
     graph_fn,
     in_mode,
     mode,
@@ -49,6 +45,8 @@ from graphrl.tree import Tree
 AnyBatch = Batch | RolloutBatch
 LossResult = tuple[Tensor, tuple[Metrics, "Tensor | None"]]
 """What to minimise; then named values, and any errors [B, any] whose sizes sum to a priority."""
+
+_LEAST_TRACKED_STEPS = 64
 
 
 class Episodes(NamedTuple):
@@ -69,7 +67,7 @@ class Decision(NamedTuple):
     network_state: States
 
 
-class Algorithm(Component, type=None):
+class Algorithm(Settings, type=None):
     """Acts, observes what follows, and updates.
 
     A new algorithm subclasses `OffPolicy` or `OnPolicy`, and defines `assemble`, `choose` and
@@ -79,69 +77,12 @@ class Algorithm(Component, type=None):
     for_teams: ClassVar[bool] = False
     uses_global_state: ClassVar[bool] = True
     """Whether a team's observations are to hold the environment's global state, if it has one."""
-    is_offline: ClassVar[bool] = False
-    """Whether it is made for a fixed data set, so that the command line trains it offline."""
+    unit_spans_return: ClassVar[bool] = True
+    """Whether the automatic unit of values is the size of a return, and not of one reward."""
     rollout_metric_names: ClassVar[tuple[str, ...]] = ()
     """What `update` returns of a whole rollout, after the metrics of its last batch."""
 
-    discount: Fraction = 0.99
-    """The factor on each later step's reward."""
-    preprocessors: list[Layer] = []
-    """Applied to each observation, in order."""
-    reward_preprocessors: list[Layer] = []
-    """Applied to the rewards that are learned from. Reported returns stay the environment's."""
-    network: list[Layer] | None = None
-    """The hidden layers or their widths; by default to suit the observations. Outputs are added."""
-    optimizer: Optimizer = Adam(max_grad_norm=10)
-    """Trains the online network. A copy of it trains any other weights that the loss uses."""
-    act_on: Literal["auto", "host", "backend"] = "auto"
-    """Where actions are computed. "auto" takes NumPy on the host unless the network is large."""
-    memory_on: Literal["auto", "host", "backend"] = "auto"
-    """Where steps are kept. "auto" takes the backend if all acting is there, and they are small."""
-    device: Literal["auto", "cpu", "cuda"] = "auto"
-    """Where the backend computes. "auto" takes a GPU for a large network, if there is one."""
-    precision: Precision = "float32"
-    """Of the products of hidden layers in updates. Weights, losses and acting stay float32."""
-    execution: Execution = Execution()
-    """Samplers on Ray, and data-parallel updates."""
-    run: Run = Run()
-    """The environment, length and seed of a run."""
-
-    @property
-    def runs_offline(self) -> bool:
-        """Whether the spec's own run takes no environment steps."""
-        return self.is_offline if self.run.offline is None else self.run.offline
-
-    @classmethod
-    def expand_shorthand(cls, value: Any) -> Any:
-        refuse_rlgraph_spec(value)
-        return value
-
-    @classmethod
-    def hidden_layer_fields(cls) -> list[str]:
-        """The fields that list the layers of a network."""
-        return [
-            name
-            for name, field in cls.model_fields.items()
-            if field.annotation in (list[Layer], list[Layer] | None) and "preprocessors" not in name
-        ]
-
-    @classmethod
-    def _tidy(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """In a list of hidden layers, a number stands for the usual layer of that width."""
-        fields = super()._tidy(fields)
-        for name in cls.hidden_layer_fields():
-            if isinstance(layers := fields.get(name), list):
-                spelt_out = (cls.hidden_layers(x) if type(x) is int else [x] for x in layers)
-                fields[name] = [layer for part in spelt_out for layer in part]
-        return fields
-
     # What an algorithm defines.
-
-    @classmethod
-    def hidden_layers(cls, units: int) -> list[dict[str, Any]]:
-        """What a number stands for in `network`: a layer as in the default network."""
-        return [{"type": "dense", "units": units, "activation": "relu"}]
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         """Return what `optimizer` trains, for preprocessed observations from `space`."""
@@ -165,10 +106,14 @@ class Algorithm(Component, type=None):
         """Each optimizer, with the components that it trains."""
         return {self.optimizer: self.online}
 
+    def weighed_loss(self, batch: Tree) -> LossResult:
+        """`loss`, as the optimizers are to see it."""
+        return self.loss(batch)
+
     def optimize(self, batch: Tree) -> tuple[Metrics, Tensor | None]:
         """Step the optimizers, and return the named values and the errors."""
         parts = self.trained_parts() | {self.other_optimizer: None}
-        loss, (values, errors), norm = descend(lambda: self.loss(batch), parts)
+        loss, (values, errors), norm = descend(lambda: self.weighed_loss(batch), parts)
         return values | {"loss": loss, "gradient_norm": norm}, errors
 
     def after_update(self) -> None:
@@ -177,6 +122,14 @@ class Algorithm(Component, type=None):
     def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
         """The methods that users can call on an observation, with their further arguments."""
         return {}
+
+    def has_scaled_values(self) -> bool:
+        """Whether its networks give values through `value_scale`."""
+        return False
+
+    def input_networks(self) -> list[list[Layer]]:
+        """The lists of layers in the spec that read the observation."""
+        return [self.network or []]
 
     def critic_encoder(self) -> Layer | None:
         """Layers that acting does not need, but runs if they have statistics or a state to keep."""
@@ -223,6 +176,13 @@ class Algorithm(Component, type=None):
         early, late = self.split_preprocessors(layers)
         self.before_memory, self.after_memory = Sequential(layers=early), Sequential(layers=late)
         self.reward_steps = Sequential(layers=self.reward_preprocessors)
+        self.observation_scale = ObservationScale(
+            is_scaled=self._is_scaled, for_teams=self.for_teams
+        )
+        self.value_scale = ValueScale(
+            is_on=self.auto_scale and self.has_scaled_values(),
+            discount=self.discount if self.unit_spans_return else 0,
+        )
         self.branches = branches
         self.reward_shape: tuple[int, ...] = ()
         """Of one environment's reward. With an axis, each agent of a team learns from its own."""
@@ -233,6 +193,16 @@ class Algorithm(Component, type=None):
         """Whether the memory is told the errors of each update."""
         self.metric_names: list[str] = []
         """Of the vector that an update returns."""
+
+    def _is_scaled(self, key: str) -> bool:
+        is_preprocessed = not self.for_teams or key == "agents"
+        preprocessors = self.preprocessors if is_preprocessed else []
+        return not has_own_units(key, preprocessors, self.input_networks())
+
+    def network_input(self, observation: Tree) -> Tree:
+        """What the networks get for observations as they are stored."""
+        observation = self.after_memory(observation)
+        return self.observation_scale(observation) if self.auto_scale else observation
 
     def compose(self, space: AnySpace, branches: Branches) -> None:
         """Make the other parts, for preprocessed observations from `space`."""
@@ -297,7 +267,7 @@ class Algorithm(Component, type=None):
         mask = self.legal(episodes.mask, tree.leaves(episodes.observation)[0].shape[0])
 
         def decide() -> Tensor:
-            observation = self.after_memory(episodes.observation)
+            observation = self.network_input(episodes.observation)
             action = self.choose(observation, mask)
             if self.critic_follows_episodes and (encoder := self.critic_encoder()) is not None:
                 encoder(observation)
@@ -338,7 +308,7 @@ class Algorithm(Component, type=None):
         before, (observation, mask) = episodes.observation, following
         if type(self).modify_reward is not Algorithm.modify_reward:
             with in_mode("evaluate"):  # Acting adds them to the statistics.
-                now, then = self.after_memory(before), self.after_memory(observation)
+                now, then = self.network_input(before), self.network_input(observation)
             reward = self.modify_reward(reward, now, action, then)
             ops.check_shape(reward, (*terminated.shape, *self.reward_shape))
         step = Transition(before, action, reward, terminated, observation, episodes.mask, mask)
@@ -346,8 +316,18 @@ class Algorithm(Component, type=None):
 
     def prepared(self, batch: AnyBatch) -> Tree:
         """A batch of stored steps, as `loss` gets it."""
-        preprocess = self.after_memory if self.after_memory.layers else None
+        preprocess = self.network_input if self.after_memory.layers or self.auto_scale else None
         return batch.prepared(preprocess, self.legal(None, batch.action.shape[0]))
+
+    def track_units(self, observation: Tree, reward: Tensor, steps: int = 1) -> None:
+        """Add stored observations, and rewards over so many steps, to the automatic scales."""
+        self.observation_scale.track(self.after_memory(observation))
+        self.value_scale.track(reward, steps)
+
+    def has_enough_steps(self) -> Tensor:
+        """Whether there have been enough for statistics, in the memory or on samplers."""
+        taken = ops.feed(lambda host: host.steps >= _LEAST_TRACKED_STEPS) > 0
+        return (self.steps_memory.inserted.value >= _LEAST_TRACKED_STEPS) | taken
 
     @graph_fn
     def learn(self, batch: AnyBatch) -> tuple[Metrics, Tensor | None]:

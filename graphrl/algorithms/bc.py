@@ -22,6 +22,8 @@ class BC(OffPolicy):
 
     is_offline: ClassVar[bool] = True
 
+    auto_scale: bool = True
+    """Make learning independent of the units of observations and rewards."""
     demonstrations: Demonstrations = Demonstrations()
     """The data set."""
     distribution: Continuous = Normal()

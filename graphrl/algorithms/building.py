@@ -36,7 +36,7 @@ def build(algorithm: Algorithm, codec: Codec, seed: int) -> Builder:
     stored, _ = add(
         "stored", from_start(algorithm.before_memory), codec.input_space, mode="evaluate"
     )
-    inputs = add("network_input", algorithm.after_memory, stored, mode="evaluate")
+    inputs = add("network_input", algorithm.network_input, stored, mode="evaluate")
     add("reward", algorithm.reward_steps, reward, mode="collect")
     if trainable := [v.path for v in builder.graph.variables.values() if v.trainable]:
         raise BuildError(f'{trainable[0]} would never be trained; move its layer to "network"')
@@ -98,6 +98,6 @@ def _sample(algorithm: Algorithm, episodes: Episodes, may_warm_up: bool) -> Deci
 
 def _value(algorithm: Algorithm, name: str, episodes: Episodes, *more: Tensor) -> Tree:
     def value() -> Tree:
-        return getattr(algorithm, name)(algorithm.after_memory(episodes.observation), *more)
+        return getattr(algorithm, name)(algorithm.network_input(episodes.observation), *more)
 
     return with_episode_state(episodes.network_state, value)[0]

@@ -8,6 +8,7 @@ from graphrl.algorithms.q_actor_critic import split_at_action
 from graphrl.algorithms.sac import SAC
 from graphrl.components import Adam, BatchNorm, BatchRenorm, Constant, Dense, Layer, Optimizer
 from graphrl.components.batches import Batch, with_next_observations
+from graphrl.components.fields import Size, TargetSteps
 from graphrl.components.layers.containers import Features
 from graphrl.components.losses import bellman
 from graphrl.components.optimizers import Delay, Parts
@@ -26,6 +27,10 @@ class CrossQ(SAC, type="crossq"):
     """Updates of the critics for each step of the policy and the temperature."""
     optimizer: Optimizer = Adam(learning_rate=Constant(value=1e-3), beta1=0.5)
     """Trains the policy; copies of it train the critics and the temperature."""
+    n_step: TargetSteps = 1
+    """How many steps of real rewards a target sums before it bootstraps."""
+    batch_size: Size = 256
+    """Steps, or windows of steps, for each update."""
     target_sync_updates: None = None
     """There are no target networks."""
 

@@ -1,11 +1,14 @@
 """Deep Q-learning and its whole family."""
 
+from pydantic import PositiveInt
+
 from graphrl import ops
 from graphrl.algorithms.base import LossResult
 from graphrl.algorithms.q_learning import QLearning
-from graphrl.components import DQfD, Scalar, Value
+from graphrl.components import DQfD, Scalar, Squared, Value
 from graphrl.components.actions import greedy
 from graphrl.components.batches import Batch, Outcome
+from graphrl.components.fields import TargetSteps
 from graphrl.components.layers.containers import Features
 from graphrl.components.layers.defaults import default_network
 from graphrl.components.losses import only_gradient
@@ -21,18 +24,27 @@ from graphrl.tree import Tree
 class DQN(QLearning):
     """Deep Q-learning (Mnih et al. 2015). Each variant is a field, and all of them combine."""
 
-    value: Value = Scalar()
+    value: Value = Scalar(penalty=Squared())
     """What is learned about an action: its expected return, or the distribution of returns."""
     shared_branch_target: bool = True
     """For composite actions: all branches learn from the mean of their next values."""
     demonstrations: DQfD | None = None
     """Learn from demonstrations too."""
+    dueling: bool = True
+    """Separate streams for the state's value and the actions' advantages."""
+    n_step: TargetSteps = 3
+    """How many steps of real rewards a target sums before it bootstraps."""
+    target_sync_updates: PositiveInt | None = 50
+    """Updates between moves of the target network. With null there is none."""
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         self.averages_branches = self.shared_branch_target and branches.shape[0] > 1
         layers = default_network(space) if self.network is None else self.network
         head = self.value.make_head(self.output_layers(branches.sizes.tolist()))
         return QNetwork(network=Features(layers=layers), head=head)
+
+    def has_scaled_values(self) -> bool:
+        return self.value.outputs_returns
 
     def q_values(self, observation: Tree) -> Tensor:
         return self.value.estimate(self.online.head, self.online.features(observation)).q

@@ -82,7 +82,8 @@ class HAD3QN(TeamQLearning, type="had3qn"):
 
         def critic_loss() -> tuple[Tensor, Tensor]:
             value = ops.pick(critic(state), joint_index(batch.action, self.sizes))
-            return batch.weighted_mean((target - value) * (target - value)), value
+            loss = batch.weighted_mean((target - value) * (target - value))
+            return self.value_scale.weigh(loss), value
 
         critic_value, value, critic_norm = descend(critic_loss, {self.critic_optimizer: critic})
         action = batch.action
@@ -97,7 +98,8 @@ class HAD3QN(TeamQLearning, type="had3qn"):
             q = self.q_values(batch.observation)
             errors = (targets - ops.pick(q, action)) * alive
             loss = batch.weighted_mean(errors * errors)
-            return loss if self.share_parameters else loss * len(self.sizes), (loss, q)
+            total = loss if self.share_parameters else loss * len(self.sizes)
+            return self.value_scale.weigh(total), (loss, q)
 
         members = [agents] if self.share_parameters else agents.members
         parts = dict(zip(self.optimizers, members, strict=False))

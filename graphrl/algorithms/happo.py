@@ -56,7 +56,8 @@ class HAPPO(MAPPO):
 
         def critic_loss(value: Tensor) -> tuple[Tensor, Metrics]:
             value_loss = batch.mean(self.value_loss(value, batch.assessment))
-            return self.value_weight * value_loss, {"value_loss": value_loss, "values": value}
+            weighted = self.value_weight * self.value_scale.weigh(value_loss)
+            return weighted, {"value_loss": value_loss, "values": value}
 
         # The critic depends on no policy, so it shares the last agent's batches.
         weighted, more, critic_norm = ops.cond(

@@ -33,6 +33,7 @@ class IPPO(TeamPPO):
             self.team_policy(space, branches),
             None if self.shared_value else critics,
             groups=1 if self.share_parameters else self.agent_count,
+            in_reward_units=self.value_scale.in_reward_units,
         )
 
     def targets(self, steps: Trajectories) -> tuple[Tensor, Tensor]:

@@ -8,8 +8,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 from graphrl import ops
 from graphrl.algorithms.base import LossResult
 from graphrl.algorithms.q_actor_critic import QActorCritic
-from graphrl.components import Continuous, Critics, Demonstrations, Dense, Normal, Sequential
+from graphrl.components import Adam, Constant, Continuous, Demonstrations, Dense, Normal, Sequential
 from graphrl.components.batches import Batch
+from graphrl.components.fields import PositiveFraction, Size, TargetSteps
 from graphrl.components.losses import bellman, expectile
 from graphrl.components.optimizers import Optimizer, Parts
 from graphrl.components.policies.networks import Policy
@@ -36,13 +37,21 @@ class IQL(QActorCritic):
     """The limit on those weights."""
     warmup_steps: NonNegativeInt = 0
     """When it goes on online, steps before the next update."""
+    n_step: TargetSteps = 1
+    """How many steps of real rewards a target sums before it bootstraps."""
+    batch_size: Size = 256
+    """Steps, or windows of steps, for each update."""
+    optimizer: Optimizer = Adam(learning_rate=Constant(value=3e-4))
+    """Trains the policy; copies of it train the critics and the value function."""
+    target_sync_rate: PositiveFraction = 0.005
+    """How far the target networks move: 1 is a copy, less is a Polyak average."""
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
-        shared, own = self.critic_layers(space)
+        _, own = self.critic_layers(space)
         self.policy = Policy.of(self.policy_layers(space), branches, self.distribution)
         self.value_head = Sequential(layers=[*own, Dense(units=1)]).clone()
         self.value_optimizer = (self.critic_optimizer or self.optimizer).clone()
-        return Critics.of(shared, own, branches)
+        return self.make_critics(space, branches)
 
     def choose(self, observation: Tree, mask: Tensor | None) -> Tensor:
         return self.policy.act(observation, mask)
@@ -56,7 +65,10 @@ class IQL(QActorCritic):
 
     def state_value(self, observation: Tree) -> Tensor:
         """V [B]. It shares the critics' first layers."""
-        return self.value_head(self.online.features(observation))[:, 0]
+        return self._value(self.online.features(observation))
+
+    def _value(self, features: Tensor) -> Tensor:
+        return self.value_scale.in_reward_units(self.value_head(features)[:, 0])
 
     @graph_fn
     def loss(self, batch: Batch) -> LossResult:
@@ -66,12 +78,11 @@ class IQL(QActorCritic):
             following = self.state_value(outcome.observation)
 
         features = self.online.features(batch.observation)
-        advantage = q - self.value_head(features)[:, 0]
+        advantage = q - self._value(features)
         value_loss = batch.weighted_mean(expectile(advantage, self.expectile))
 
         target = bellman(outcome.reward, outcome.discount, following)
-        errors = ops.transpose(target - self.online(features, action), (1, 0))
-        critic_loss = batch.weighted_mean(errors * errors)
+        critic_loss, errors = self.critic_loss(batch, self.online(features, action), target)
 
         exponent = self.inverse_temperature * ops.stop_gradient(advantage)
         weights = ops.exp(ops.clip(exponent, -math.inf, math.log(self.max_weight)))
@@ -81,7 +92,8 @@ class IQL(QActorCritic):
 
         metrics = {"value_loss": value_loss, "critic_loss": critic_loss, "policy_loss": policy_loss}
         metrics |= {"mean_q": batch.mean(q), "td_errors": errors, "action_weights": weights}
-        return value_loss + critic_loss + policy_loss, (metrics, errors / 2)
+        loss = self.value_scale.weigh(value_loss) + critic_loss + policy_loss
+        return loss, (metrics, errors / 2)
 
     def trained_parts(self) -> dict[Optimizer, Parts]:
         assert self.critic_optimizer is not None

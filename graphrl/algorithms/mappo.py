@@ -19,4 +19,6 @@ class MAPPO(TeamPPO):
             )
         layers = self.value_layers_for(StateLayers.input_space(space))
         critic = StateLayers(network=Features(layers=layers)).clone()
-        return TeamActorCritic.of(self.team_policy(space, branches), critic, groups=1)
+        return TeamActorCritic.of(
+            self.team_policy(space, branches), critic, 1, self.value_scale.in_reward_units
+        )

@@ -5,31 +5,35 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeInt, PositiveInt
 
+from graphrl import ops
 from graphrl.algorithms.base import Algorithm, Episodes
 from graphrl.components import Demonstrations, Exploration, Layer, Memory, Replay, TargetSync
-from graphrl.components.batches import Batch
+from graphrl.components.batches import Batch, Windows
 from graphrl.components.explorations import WarmUp
-from graphrl.components.fields import PositiveFraction, SequenceSteps, Size
+from graphrl.components.fields import PositiveFraction, SequenceSteps, Size, TargetSteps
 from graphrl.components.memories.buffer import Links, ReplayBuffer
 from graphrl.components.memories.room import steps_per_call
 from graphrl.components.memories.transitions import Transition
 from graphrl.components.memories.windows import Window
 from graphrl.components.target_sync import copy_variables
 from graphrl.errors import SpecError
-from graphrl.graph import Builder, EntryPoint
+from graphrl.graph import Builder, Counter, EntryPoint, graph_fn
 from graphrl.graph.builder import BATCH_SIZE
+from graphrl.graph.frame import rearrange
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
 from graphrl.tensor import required
 from graphrl.tree import Tree
 
 _SEQUENCE_STEPS = 32
+_TRACK_EVERY_CALLS = 16
+"""Scales move slowly, and tracking each batch would slow small networks."""
 
 
 class OffPolicy(Algorithm, type=None):
     """Learns from a replay memory. `self.target` is a clone that follows `self.online`."""
 
-    n_step: Annotated[int, Field(gt=0, le=1000)] = 1
+    n_step: TargetSteps = 1
     """How many steps of real rewards a target sums before it bootstraps."""
     memory: Memory = Replay()
     """Where steps are kept."""
@@ -102,6 +106,7 @@ class OffPolicy(Algorithm, type=None):
             discount=self.discount,
             window=self.window(),
         )
+        self.tracking_calls = Counter()
         self.target: Tree = self.online
         self.target_sync: TargetSync | None = None
         if (every := self.target_sync_updates) is not None:
@@ -138,11 +143,30 @@ class OffPolicy(Algorithm, type=None):
         groups = [length for length in (count, replicas) if length > 1]
         return *groups, (size or self.batch_size) // replicas
 
+    @graph_fn
+    def track_batches(self, batches: Batch) -> None:
+        """Now and then, add batches with any leading axes to the automatic scales."""
+        observation, reward = batches.observation, batches.outcome.reward
+        rank = reward.ndim
+        if isinstance(observation, Windows):
+            observation, rank = observation.observations, rank + 1
+
+        def track() -> None:
+            rows = rearrange(lambda x: ops.reshape(x, (-1, *x.shape[rank:])), observation)
+            self.track_units(rows, reward, self.n_step)
+
+        is_due = self.tracking_calls.increment(lambda count: count % _TRACK_EVERY_CALLS) == 1
+        if self.value_scale.is_on:  # The first reward must not be missed, however rare they are.
+            is_due = (self.value_scale.rewards.mean.value == 0) | is_due
+        ops.cond(self.has_enough_steps() & is_due, track, lambda: None)
+
     def update(self, amount: int, replicas: int = 1, size: int | None = None) -> Tensor:
         """Make `amount` updates. Large observations are read a part at a time."""
         most = self.updates_per_call
         for count in [most] * (amount // most) + [amount % most] * (amount % most > 0):
             batches, drawn = self.buffer.sample(self.batch_shape(count, replicas, size))
+            if self.auto_scale:
+                self.track_batches(batches)
             metrics, errors = self.learn_from(batches, count)
             if errors is not None:
                 self.buffer.update_priorities(drawn, errors)

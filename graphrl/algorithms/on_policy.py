@@ -78,6 +78,8 @@ class OnPolicy(RolloutAlgorithm, type=None):
         else:
             entropy = batch.mean(distribution.entropy(parameters))
             loss = loss - self.entropy_bonus.now() * entropy
+        if not self.normalize_advantages:
+            loss = self.value_scale.weigh(loss, 1)
         metrics = {"policy_loss": policy_loss} | metrics
         return loss, metrics | {"entropy": entropy, "log_probs": log_prob}
 
@@ -86,7 +88,7 @@ class OnPolicy(RolloutAlgorithm, type=None):
         parameters, value = self.online(batch.observation, batch.mask)
         actor_loss, metrics = self.actor_loss(self.online.policy.distribution, parameters, batch)
         value_loss = batch.mean(self.value_loss(value, batch.assessment))
-        loss = actor_loss + self.value_weight * value_loss
+        loss = actor_loss + self.value_weight * self.value_scale.weigh(value_loss)
         terms = {"loss": loss, "policy_loss": metrics["policy_loss"], "value_loss": value_loss}
         return loss, (terms | metrics | {"values": value}, None)
 
@@ -106,13 +108,20 @@ class OnPolicy(RolloutAlgorithm, type=None):
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         own = Features(layers=self.value_layers_for(space))
         policy = Policy.of(self.layers_for(space), branches, self.distribution)
-        return ActorCritic(policy=policy, value_network=None if self.shared_value else own)
+        return ActorCritic(
+            policy=policy,
+            value_network=None if self.shared_value else own,
+            in_reward_units=self.value_scale.in_reward_units,
+        )
 
     def trained_parts(self) -> dict[Optimizer, Parts]:
         if self.value_optimizer is None:
             return {self.optimizer: self.online}
         critic = [part for part in (self.online.value_network, self.online.value_output) if part]
         return {self.optimizer: self.online.policy, self.value_optimizer: critic}
+
+    def input_networks(self) -> list[list[Layer]]:
+        return [self.network or [], self.value_network or []]
 
     def is_recurrent(self) -> bool:
         return super().is_recurrent() or keeps_episode_state(self.value_network or [])

@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from pydantic import Field, PositiveFloat
+from pydantic import Field, PositiveFloat, PositiveInt
 
 from graphrl import ops
 from graphrl.algorithms.on_policy import OnPolicy
 from graphrl.algorithms.rollout import Passes
-from graphrl.components import Adam, Constant, Optimizer
+from graphrl.components import GAE, Adam, Advantages, Constant, Linear, Optimizer
 from graphrl.components.batches import Assessment, RolloutBatch
 from graphrl.components.fields import Size
 from graphrl.components.schedules import NonNegativeSchedule
@@ -18,13 +18,19 @@ from graphrl.ops import Tensor
 class PPO(OnPolicy):
     """Proximal policy optimisation, with a clipped ratio (Schulman et al. 2017)."""
 
-    optimizer: Optimizer = Adam(learning_rate=Constant(value=3e-4), epsilon=1e-5, max_grad_norm=0.5)
+    optimizer: Optimizer = Adam(
+        learning_rate=Linear(start=1e-3, end=0), epsilon=1e-5, max_grad_norm=0.5
+    )
     """Trains the policy and the value function."""
+    rollout_steps: PositiveInt = 1024
+    """Steps that are learned from together, summed over all environments."""
+    advantages: Advantages = GAE(decay=0.9)
+    """How advantages and value targets are estimated."""
     normalize_advantages: bool = True
     """Give the advantages of each batch zero mean and unit variance."""
     epochs: Annotated[int, Field(gt=0, le=1000)] = 10
     """How often a rollout is gone through."""
-    batch_size: Size = 64
+    batch_size: Size = 128
     """Steps, or with a recurrent network windows of steps, for each update."""
     clip_ratio: NonNegativeSchedule = Constant(value=0.2)
     """How far from 1 the probability ratio still has a gradient: a number or a schedule."""

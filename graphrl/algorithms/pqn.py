@@ -30,15 +30,15 @@ class PQN(RolloutAlgorithm):
 
     rollout_steps: PositiveInt = 512
     """Steps that are learned from together, summed over all environments."""
-    decay: Fraction = 0.65
+    decay: Fraction = 0.85
     """Lambda: 0 gives one-step targets, and 1 whole returns."""
-    epochs: Annotated[int, Field(gt=0, le=1000)] = 4
+    epochs: Annotated[int, Field(gt=0, le=1000)] = 8
     """How often a rollout is gone through."""
-    batch_size: Size = 128
+    batch_size: Size = 64
     """Steps, or with a recurrent network windows of steps, for each update."""
     exploration: Exploration = EpsilonGreedy(epsilon=Linear(start=1, end=0.05, steps="20%"))
     """How actions are varied while collecting."""
-    optimizer: Optimizer = Adam(learning_rate=Linear(start=5e-4, end=0), max_grad_norm=10)
+    optimizer: Optimizer = Adam(learning_rate=Linear(start=3e-3, end=0), max_grad_norm=10)
     """Trains the network."""
 
     @classmethod
@@ -55,7 +55,9 @@ class PQN(RolloutAlgorithm):
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         layers = with_layer_norm(default_network(space)) if self.network is None else self.network
-        head = ActionHead(sizes=branches.sizes.tolist())
+        head = ActionHead(
+            sizes=branches.sizes.tolist(), in_reward_units=self.value_scale.in_reward_units
+        )
         return QNetwork(network=Features(layers=layers), head=head)
 
     def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
@@ -91,4 +93,7 @@ class PQN(RolloutAlgorithm):
         errors = batch.assessment.value_target[:, None] - chosen
         loss = batch.mean(0.5 * errors * errors)
         values = {"td_errors": errors, "q_values": q_values}
-        return loss, ({"loss": loss, "mean_q": batch.mean(chosen)} | values, None)
+        return self.value_scale.weigh(loss), (
+            {"loss": loss, "mean_q": batch.mean(chosen)} | values,
+            None,
+        )

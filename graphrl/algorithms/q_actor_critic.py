@@ -8,7 +8,7 @@ from graphrl import ops
 from graphrl.algorithms.off_policy import OffPolicy
 from graphrl.components import Adam, Constant, Critics, Dense, Layer, Optimizer
 from graphrl.components.batches import Batch
-from graphrl.components.fields import PositiveFraction, Size
+from graphrl.components.fields import PositiveFraction, Size, TargetSteps
 from graphrl.components.layers.defaults import default_network
 from graphrl.components.optimizers import Parts
 from graphrl.errors import BuildError
@@ -28,13 +28,17 @@ def split_at_action(layers: list[Layer]) -> tuple[list[Layer], list[Layer]]:
 class QActorCritic(OffPolicy, type=None):
     """A policy beside critics of actions, each with an optimizer of its own."""
 
+    auto_scale: bool = True
+    """Make learning independent of the units of observations and rewards."""
     critic_network: list[Layer] | None = None
     """Each critic's layers after the action joins. By default the last dense ones of `network`."""
-    optimizer: Optimizer = Adam(learning_rate=Constant(value=3e-4))
+    optimizer: Optimizer = Adam(learning_rate=Constant(value=1e-3))
     """Trains the policy; copies of it train the critics and any temperature."""
     critic_optimizer: Optimizer | None = None
     """Trains the critics, in place of that copy."""
-    batch_size: Size = 256
+    n_step: TargetSteps = 3
+    """How many steps of real rewards a target sums before it bootstraps."""
+    batch_size: Size = 128
     """Steps, or windows of steps, for each update."""
     warmup_steps: NonNegativeInt = 100
     """Steps of uniformly random actions before the first update."""
@@ -42,7 +46,7 @@ class QActorCritic(OffPolicy, type=None):
     """Steps between rounds of updates."""
     target_sync_updates: PositiveInt | None = 1
     """Updates between moves of the target critics."""
-    target_sync_rate: PositiveFraction = 0.005
+    target_sync_rate: PositiveFraction = 0.01
     """How far the target networks move: 1 is a copy, less is a Polyak average."""
 
     def policy_layers(self, space: AnySpace) -> list[Layer]:
@@ -55,6 +59,14 @@ class QActorCritic(OffPolicy, type=None):
         shared, last = split_at_action(QActorCritic.policy_layers(self, space))
         own = (last or [_HIDDEN] * 2) if self.critic_network is None else self.critic_network
         return shared, own
+
+    def has_scaled_values(self) -> bool:
+        return True
+
+    def make_critics(self, space: AnySpace, branches: Branches) -> Critics:
+        """The twin critics."""
+        scale = self.value_scale.in_reward_units
+        return Critics.of(*self.critic_layers(space), branches, in_reward_units=scale)
 
     def refuse_discrete(self, branches: Branches) -> None:
         """Refuse an action space that has choices."""
@@ -78,7 +90,7 @@ class QActorCritic(OffPolicy, type=None):
     def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         """The loss of all critics' values, and each one's errors [B, critics]."""
         errors = ops.transpose(target - values, (1, 0))
-        return batch.weighted_mean(errors * errors), errors
+        return self.value_scale.weigh(batch.weighted_mean(errors * errors)), errors
 
     def critic_encoder(self) -> Layer:
         return self.online_critics().encoder

@@ -1,9 +1,20 @@
 """What the algorithms share that choose discrete actions by their values."""
 
-from graphrl.algorithms.base import Algorithm
+from graphrl.algorithms.base import Algorithm, LossResult
 from graphrl.algorithms.off_policy import OffPolicy
-from graphrl.components import Constant, EpsilonGreedy, Exploration, Layer, NoisyDense
+from graphrl.components import (
+    Adam,
+    Constant,
+    EpsilonGreedy,
+    Exploration,
+    Layer,
+    Linear,
+    NoisyDense,
+    Optimizer,
+)
 from graphrl.components.actions import greedy
+from graphrl.components.batches import Batch
+from graphrl.components.fields import Size
 from graphrl.components.values.heads import ActionHead
 from graphrl.errors import BuildError
 from graphrl.ops import Tensor
@@ -21,14 +32,20 @@ def check_discrete(algorithm: Algorithm, branches: Branches) -> None:
 class QLearning(OffPolicy, type=None):
     """Acts greedily on action values. A subclass defines `assemble`, `q_values` and `loss`."""
 
+    auto_scale: bool = True
+    """Make learning independent of the units of observations and rewards."""
     head: list[Layer] = []
     """Hidden layers before the output layer. Each dueling stream has its own copy."""
     dueling: bool = False
     """Separate streams for the state's value and the actions' advantages."""
     double: bool = True
     """The online network chooses the next action and the target network values it."""
-    exploration: Exploration = EpsilonGreedy()
+    exploration: Exploration = EpsilonGreedy(epsilon=Linear(start=1, end=0.05, steps="10%"))
     """How actions are varied while collecting. With noisy layers, the default epsilon is 0."""
+    optimizer: Optimizer = Adam(learning_rate=Linear(start=1e-3, end=0), max_grad_norm=10)
+    """Trains the online network. A copy of it trains any other weights that the loss uses."""
+    batch_size: Size = 64
+    """Steps, or windows of steps, for each update."""
 
     def model_post_init(self, context: object) -> None:
         if "exploration" not in self.model_fields_set and self.noise() is not None:
@@ -41,7 +58,20 @@ class QLearning(OffPolicy, type=None):
 
     def output_layers(self, sizes: list[int]) -> ActionHead:
         """A head with a value for each action of branches of these sizes."""
-        return ActionHead(sizes=sizes, hidden=self.head, dueling=self.dueling, noise=self.noise())
+        return ActionHead(
+            sizes=sizes,
+            hidden=self.head,
+            dueling=self.dueling,
+            noise=self.noise(),
+            in_reward_units=self.value_scale.in_reward_units,
+        )
+
+    def has_scaled_values(self) -> bool:
+        return True
+
+    def weighed_loss(self, batch: Batch) -> LossResult:
+        loss, details = self.loss(batch)
+        return self.value_scale.weigh(loss), details
 
     def value_functions(self) -> dict[str, tuple[AnySpace, ...]]:
         return {"q_values": (), "return_distribution": ()}

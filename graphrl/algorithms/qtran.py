@@ -39,24 +39,29 @@ class QTRAN(TeamQLearning):
         )
 
     def joint_value(self, networks: TeamNetworks, agents: AgentValues, action: Tensor) -> Tensor:
-        joint = networks.joint
-        return mean_over_agents(*joint.estimates(joint(agents, action), action, agents.alive))
+        output = self.joint_output(networks, agents, action)
+        return mean_over_agents(*networks.joint.estimates(output, action, agents.alive))
+
+    def joint_output(self, networks: TeamNetworks, agents: AgentValues, action: Tensor) -> Tensor:
+        """What the online or the target joint network gives, in the reward's units."""
+        return self.value_scale.in_reward_units(networks.joint(agents, action))
 
     def sample_losses(self, batch: Batch, now: AgentValues) -> dict[str, Tensor]:
         """The three losses and the joint value, each [B]."""
         joint = self.online.joint
-        output, best = joint(now, batch.action), greedy(now.q, batch.mask)
+        output, best = self.joint_output(self.online, now, batch.action), greedy(now.q, batch.mask)
         with without_gradients():
-            output_at_best = joint(now._replace(hidden=ops.stop_gradient(now.hidden)), best)
+            fixed = now._replace(hidden=ops.stop_gradient(now.hidden))
+            output_at_best = self.joint_output(self.online, fixed, best)
         following, next_action = self.look_ahead(batch.outcome)
         with without_gradients():
-            ahead = self.target.joint(following, next_action)
+            ahead = self.joint_output(self.target, following, next_action)
         future, present = joint.estimates(ahead, next_action, following.alive)
         # An agent that has left takes the mean of those still there.
         future = ops.where(present > 0, future, mean_over_agents(future, present)[:, None])
         values, counted = joint.estimates(output, batch.action, now.alive)
         errors = bellman(batch.outcome.reward, batch.outcome.discount, future) - values
-        v = joint.state_value(now.state)[:, 0]
+        v = self.value_scale.in_reward_units(joint.state_value(now.state)[:, 0])
         return {
             "td_loss": mean_over_agents(errors * errors, counted),
             "opt_loss": joint.optimal_loss(now, best, output_at_best, v),

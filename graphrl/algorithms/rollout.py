@@ -47,6 +47,8 @@ class Appraisal(NamedTuple):
 class RolloutAlgorithm(Algorithm, type=None):
     """Collects a rollout, values its steps, and then goes through it in batches."""
 
+    auto_scale: bool = True
+    """Make learning independent of the units of observations and rewards."""
     rollout_steps: PositiveInt = 2048
     """Steps that are learned from together, summed over all environments."""
     normalize_rewards: bool = False
@@ -61,6 +63,9 @@ class RolloutAlgorithm(Algorithm, type=None):
     def corrects_for_lag(self) -> bool:
         """Whether the steps may come from an older policy."""
         return False
+
+    def has_scaled_values(self) -> bool:
+        return not self.normalize_rewards
 
     def appraise(self, step: Transition, states: States) -> Appraisal:
         """Value preprocessed steps, each from the state that it was acted from."""
@@ -115,8 +120,8 @@ class RolloutAlgorithm(Algorithm, type=None):
         }
         with in_mode("evaluate", APPRAISING):
             step = step._replace(
-                observation=self.after_memory(step.observation),
-                next_observation=self.after_memory(step.next_observation),
+                observation=self.network_input(step.observation),
+                next_observation=self.network_input(step.next_observation),
                 mask=self.legal(step.mask, step.reward.shape[0]),
                 next_mask=self.legal(step.next_mask, step.reward.shape[0]),
             )
@@ -157,8 +162,20 @@ class RolloutAlgorithm(Algorithm, type=None):
     def _window(self) -> int | None:
         return self.sequence_steps if self.state_shapes["evaluate"] else None
 
+    @graph_fn
+    def track_rollout(self, steps: int) -> None:
+        """Add the next so many steps to the automatic scales; of large observations, the first."""
+        rollouts, columns = self.rollouts, self.rollouts.columns
+        observation = rollouts.first(columns.observation, min(steps, steps_per_call(rollouts)))
+        reward = rollouts.first(columns.reward, steps)
+        ops.cond(
+            self.has_enough_steps(), lambda: self.track_units(observation, reward), lambda: None
+        )
+
     def update(self, amount: int, replicas: int = 1) -> Tensor:
         """Learn from the next `amount` steps."""
+        if self.auto_scale:
+            self.track_rollout(amount)
         assessment = self.estimate(self.appraisals(amount))
         metrics = self.go_through(assessment, replicas)
         if self.rollout_metric_names:

@@ -13,13 +13,15 @@ from graphrl.components.batches import Batch, Outcome
 from graphrl.components.fields import Fraction
 from graphrl.components.losses import bellman, only_gradient
 from graphrl.components.optimizers import Parts
-from graphrl.components.policies.critics import CriticAction, Critics
+from graphrl.components.policies.critics import CriticAction
 from graphrl.components.policies.networks import Policy
 from graphrl.components.policies.product import joined, total
 from graphrl.graph import Component, Variable, graph_fn, without_gradients
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
 from graphrl.tree import Tree
+
+_RELATIVE_TEMPERATURE = 0.02
 
 
 class Temperature(Component, type=None):
@@ -40,8 +42,8 @@ class SAC(QActorCritic):
 
     distribution: SquashedNormal = SquashedNormal()
     """For Box actions."""
-    temperature: PositiveFloat = 1.0
-    """The weight of entropy at the start."""
+    temperature: PositiveFloat | None = None
+    """The weight of entropy at the start. By default it follows the scale of values, or is 1."""
     learn_temperature: bool = True
     """Move the temperature until the entropy meets its target."""
     entropy_per_amount: float = -1.0
@@ -51,14 +53,11 @@ class SAC(QActorCritic):
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         self.policy = Policy.of(self.policy_layers(space), branches, self.distribution)
-        temperature = Temperature(initial=self.temperature)
+        default = _RELATIVE_TEMPERATURE if self.value_scale.is_on else 1
+        temperature = Temperature(initial=self.temperature or default)
         self.log_temperature = temperature if self.learn_temperature else temperature.frozen()
         self.temperature_optimizer = self.optimizer.clone()
         return self.make_critics(space, branches)
-
-    def make_critics(self, space: AnySpace, branches: Branches) -> Critics:
-        """The twin critics."""
-        return Critics.of(*self.critic_layers(space), branches)
 
     def choose(self, observation: Tree, mask: Tensor | None) -> Tensor:
         return self.policy.act(observation, mask)
@@ -104,7 +103,8 @@ class SAC(QActorCritic):
 
     def fixed_temperature(self) -> Tensor:
         """The weight of entropy, without a gradient."""
-        return ops.exp(ops.stop_gradient(self.log_temperature()))
+        temperature = ops.exp(ops.stop_gradient(self.log_temperature()))
+        return temperature if self.temperature else self.value_scale.in_reward_units(temperature)
 
     def soft_value(self, values: Tensor, bonus: Tensor) -> Tensor:
         """What a target bootstraps from, given the critics' values and the entropy's bonus [B]."""
@@ -127,7 +127,8 @@ class SAC(QActorCritic):
             promised = self.online(ops.stop_gradient(features), action)
         policy_loss = -batch.mean(self.pessimistic(promised) + temperature * entropy)
         surplus = batch.mean(ops.stop_gradient(entropy) - target_entropy)
-        return policy_loss, only_gradient(self.log_temperature() * surplus), entropy
+        temperature_loss = only_gradient(self.log_temperature() * surplus)
+        return self.value_scale.weigh(policy_loss, 1), temperature_loss, entropy
 
     @graph_fn
     def loss(self, batch: Batch) -> LossResult:

@@ -5,8 +5,9 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from graphrl import ops
 from graphrl.algorithms.base import LossResult
 from graphrl.algorithms.q_actor_critic import QActorCritic
-from graphrl.components import Critics, Exploration, GaussianNoise, Optimizer
+from graphrl.components import Constant, Critics, Exploration, GaussianNoise, Optimizer
 from graphrl.components.batches import Batch, Outcome
+from graphrl.components.fields import PositiveFraction
 from graphrl.components.losses import bellman
 from graphrl.components.optimizers import Delay, Parts
 from graphrl.components.policies.networks import DeterministicPolicy
@@ -25,7 +26,7 @@ class _Networks(Component, type=None):
 class TD3(QActorCritic):
     """A deterministic policy with twin critics and delayed updates (Fujimoto et al. 2018)."""
 
-    exploration: Exploration | None = GaussianNoise()
+    exploration: Exploration | None = GaussianNoise(std=Constant(value=0.2))
     """How actions are varied while collecting."""
     target_noise: NonNegativeFloat = 0.2
     """The deviation of the noise on the target's action, as a share of half its range."""
@@ -33,10 +34,12 @@ class TD3(QActorCritic):
     """That noise is clipped to plus and minus this."""
     policy_every_updates: PositiveInt = 2
     """Updates of the critics for each step of the policy."""
-    warmup_steps: NonNegativeInt = 1000
+    warmup_steps: NonNegativeInt = 200
     """Steps of uniformly random actions before the first update."""
     target_sync_updates: PositiveInt | None = 1
     """Steps of the policy between moves of the target policy and critics."""
+    target_sync_rate: PositiveFraction = 0.02
+    """How far the target networks move: 1 is a copy, less is a Polyak average."""
 
     def assemble(self, space: AnySpace, branches: Branches) -> Component:
         self.refuse_discrete(branches)
@@ -44,7 +47,7 @@ class TD3(QActorCritic):
         self.delay = Delay(every_updates=self.policy_every_updates)
         return _Networks(
             policy=DeterministicPolicy.of(self.policy_layers(space), branches),
-            critics=Critics.of(*self.critic_layers(space), branches),
+            critics=self.make_critics(space, branches),
         )
 
     def compose(self, space: AnySpace, branches: Branches) -> None:
@@ -79,7 +82,7 @@ class TD3(QActorCritic):
 
     def policy_loss(self, batch: Batch, action: Tensor, value: Tensor) -> Tensor:
         """From the policy's actions [B, width] and the first critic's values [B] of them."""
-        return -batch.mean(value)
+        return self.value_scale.weigh(-batch.mean(value), 1)
 
     def trained_parts(self) -> dict[Optimizer, Parts]:
         return self.critic_parts()

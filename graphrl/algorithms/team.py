@@ -8,7 +8,7 @@ from graphrl import ops
 from graphrl.algorithms.q_learning import QLearning
 from graphrl.components.actions import greedy
 from graphrl.components.batches import Batch, Outcome
-from graphrl.components.fields import Size
+from graphrl.components.fields import Fraction, Size
 from graphrl.components.layers.defaults import default_network
 from graphrl.components.losses import bellman
 from graphrl.components.teams.mixers import MonotonicMixer, SumMixer
@@ -39,6 +39,7 @@ class TeamQLearning(QLearning, type=None):
     """Agents that act on their own observations, and are trained together on one reward."""
 
     for_teams: ClassVar[bool] = True
+    unit_spans_return: ClassVar[bool] = False  # In the larger unit, QMIX's values run away.
 
     share_parameters: bool = True
     """One network for all agents, which is told each one's index. Else each has its own."""
@@ -95,6 +96,11 @@ class TeamQLearning(QLearning, type=None):
 class VDN(TeamQLearning):
     """The team's value is the sum of its agents' values (Sunehag et al. 2018)."""
 
+    discount: Fraction = 0.95
+    """The factor on each later step's reward."""
+    dueling: bool = True
+    """Separate streams for the state's value and the actions' advantages."""
+
     def joint_part(self) -> Component:
         return SumMixer()
 
@@ -114,8 +120,8 @@ class VDN(TeamQLearning):
 class QMIX(VDN):
     """The team's value is a monotonic function of its agents' values (Rashid et al. 2018)."""
 
-    dueling: bool = True
-    """Separate streams for the state's value and the actions' advantages."""
+    discount: Fraction = 0.99
+    """The factor on each later step's reward."""
     target_sync_updates: PositiveInt | None = 500
     """Updates between moves of the target network. With null there is none."""
     mixing_units: Size = 32
@@ -124,6 +130,11 @@ class QMIX(VDN):
     """The hidden layers of the networks that give its weights; none makes them linear."""
     mixing_weights: Literal["softmax", "abs"] = "softmax"
     """What keeps those weights positive. The paper's "abs" is unbounded, so values can run away."""
+
+    def joint_value(self, networks: TeamNetworks, agents: AgentValues, action: Tensor) -> Tensor:
+        scale = self.value_scale  # The mixer is a network too, so it works without units.
+        chosen = scale.relative(ops.pick(agents.q, action))
+        return scale.in_reward_units(networks.joint(chosen, agents.state))
 
     def joint_part(self) -> Component:
         return MonotonicMixer(

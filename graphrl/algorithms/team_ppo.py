@@ -9,9 +9,9 @@ from graphrl.algorithms.base import AnyBatch
 from graphrl.algorithms.on_policy import explained_variance, standardized
 from graphrl.algorithms.ppo import PPO
 from graphrl.algorithms.rollout import Appraisal, RolloutAlgorithm
-from graphrl.components import Constant
+from graphrl.components import GAE, Adam, Advantages, Constant, Linear
 from graphrl.components.batches import Assessment, RolloutBatch
-from graphrl.components.fields import Size
+from graphrl.components.fields import Fraction, Size
 from graphrl.components.memories.rollouts import Minibatches
 from graphrl.components.memories.transitions import Transition
 from graphrl.components.optimizers import Optimizer, Parts
@@ -32,14 +32,20 @@ class TeamPPO(PPO, type=None):
 
     for_teams: ClassVar[bool] = True
 
+    discount: Fraction = 0.95
+    """The factor on each later step's reward."""
     share_parameters: bool = True
     """One network for all agents, which is told each one's index. Else each has its own."""
+    optimizer: Optimizer = Adam(
+        learning_rate=Linear(start=2e-3, end=0), epsilon=1e-5, max_grad_norm=0.5
+    )
+    """Copies of it train each policy and the value function."""
+    advantages: Advantages = GAE(decay=0.8)
+    """How advantages and value targets are estimated."""
     value_optimizer: Optimizer | None = None
     """Trains the value function's own layers. By default a copy of `optimizer` does."""
     normalize_advantages: bool = True
     """Give each agent's advantages zero mean and unit variance over the rollout."""
-    normalize_rewards: bool = True
-    """Divide rewards by the running deviation of the discounted return, and clip them to 10."""
     entropy_bonus: NonNegativeSchedule = Constant(value=0.01)
     """The weight of the policy's entropy: a number or a schedule."""
     epochs: Annotated[int, Field(gt=0, le=1000)] = 5

@@ -14,6 +14,9 @@ from graphrl.components.values.quantile_loss import quantile_loss
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace, Branches
 
+_RELATIVE_KAPPA = 0.1
+"""About the size of one reward, as the paper's 1 is on its tasks."""
+
 
 def _pooled(quantiles: Tensor) -> Tensor:
     """Those of all critics [critics, B, N] side by side [B, critics * N]."""
@@ -38,7 +41,8 @@ class TQC(SAC):
 
     def make_critics(self, space: AnySpace, branches: Branches) -> Critics:
         self.refuse_discrete(branches)
-        return Critics.of(*self.critic_layers(space), branches, self.critics, self.quantiles)
+        scale = self.value_scale.in_reward_units
+        return Critics.of(*self.critic_layers(space), branches, self.critics, self.quantiles, scale)
 
     def pessimistic(self, values: Tensor) -> Tensor:
         """The mean of all quantiles. They are low already, as their targets are truncated."""
@@ -55,6 +59,9 @@ class TQC(SAC):
     def critic_loss(self, batch: Batch, values: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         midpoints = (np.arange(self.quantiles, dtype=np.float32) + 0.5) / self.quantiles
         levels = ops.constant(np.tile(midpoints, (1, self.critics)))
-        losses = quantile_loss(_pooled(values), levels, target, None, 1.0) / levels.shape[1]
+        scale = self.value_scale
+        pooled, goal = scale.relative(_pooled(values)), scale.relative(target)
+        kappa = _RELATIVE_KAPPA if scale.is_on else 1.0
+        losses = scale.in_reward_units(quantile_loss(pooled, levels, goal, None, kappa))
         errors = ops.transpose(ops.mean(target, 1) - ops.mean(values, 2), (1, 0))
-        return batch.weighted_mean(losses), errors
+        return scale.weigh(batch.weighted_mean(losses / levels.shape[1]), 1), errors

@@ -75,7 +75,8 @@ def _translated(agent: Block, run: Run, codec: Codec) -> dict[str, Any]:
         agent.drop(reason, *keys)
     agent.refuse_unread()
 
-    spec = {"type": fields["type"], "discount": discount, "preprocessors": steps or None} | fields
+    spec = {"type": fields["type"], "discount": discount, "preprocessors": steps or None}
+    spec |= {"auto_scale": False} | fields  # The spec's learning rates were chosen without it.
     return {key: x for key, x in spec.items() if x is not None} | {"run": settings}
 
 

@@ -97,7 +97,7 @@ class Experiment:
     def job(self, spec: Algorithm, folder: Path) -> Job:
         """A run of a setting. It is built here first, to find mistakes and to learn its size."""
         modules = (*self._modules, *_own_modules(spec))
-        on_cpu = spec.clone()
+        on_cpu = spec.model_copy()  # Unlike a clone, it knows which keys were left out.
         on_cpu.device = "cpu"
         backend = cheapest_backend(spec)
         agent = Agent.from_spec(on_cpu, env_of(spec), backend=backend, weights=self.weights)

@@ -67,7 +67,7 @@ def export(
         return with_episode_state(
             states,
             lambda: algorithm.choose(
-                algorithm.after_memory(algorithm.before_memory(observation)), mask
+                algorithm.network_input(algorithm.before_memory(observation)), mask
             ),
         )
 

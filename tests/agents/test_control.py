@@ -32,6 +32,7 @@ DROPOUT = {"type": "dropout", "rate": 0.25}
 def test_two_updates_of_td3_by_hand(backend):
     fields = {"network": [], "critic_network": [], "optimizer": {"learning_rate": 0.01}}
     # So much noise always meets its limit of 0.5, as the draw of 0.7 in the paper's rule does.
+    fields |= {"target_sync_rate": 0.005}
     fields |= {"target_noise": 1e6, "critic_optimizer": {"type": "sgd", "learning_rate": 0}}
     agent = make_agent((Discrete(1), Box(-1, 1)), backend, type="td3", **fields)
     agent.set_weights(
@@ -69,7 +70,7 @@ def test_tqc_by_hand(backend):
     # With a deviation of 1 around 0, this draw has this density. So alpha * log(pi) is -0.2.
     draw = graphrl.seeding.generator(0, "learn/normal").standard_normal((1, 3), np.float32)[0]
     log_prob = np.sum(-(draw**2) / 2 - np.log(2 * np.pi) / 2 - np.log(1 - np.tanh(draw) ** 2))
-    fields |= {"temperature": float(-0.2 / log_prob), "optimizer": STEP}
+    fields |= {"temperature": float(-0.2 / log_prob), "optimizer": STEP, "auto_scale": False}
     agent = make_agent((Discrete(1), Box(-1, 1, (3,))), backend, type="tqc", **fields)
     quantiles = np.array([[0, 2, 5], [2.5, 2, 3]])
     agent.set_weights(
@@ -98,7 +99,7 @@ def test_tqc_by_hand(backend):
 
 def test_three_updates_of_crossq_match_ones_written_in_torch(backend):
     torch = pytest.importorskip("torch")
-    fields = {"network": [], "critic_network": [], "temperature": 0.3}
+    fields = {"network": [], "critic_network": [], "temperature": 0.3, "auto_scale": False}
     fields |= {"optimizer": {"type": "sgd", "learning_rate": 0.1}}
     agent = make_agent((floats(3), Box(-1, 1, (2,))), backend, type="crossq", **fields)
     rng, draws = np.random.default_rng(0), graphrl.seeding.generator(0, "learn/normal")

@@ -187,7 +187,7 @@ def test_replayed_windows_give_what_acting_gave(shared):
     envs = [Noise(floats(3), Discrete(4), masks=True) for _ in range(3)]
     network = [{"type": "frame_stack", "frames": 2}, {"type": "gru", "units": 4}]
     fields = {"network": network, "sequence_steps": 7, "optimizer": FROZEN, "shared_value": shared}
-    agent = make_agent(envs, **PPO | fields | {"batch_size": 3})
+    agent = make_agent(envs, **PPO | fields | {"batch_size": 3, "auto_scale": False})
     agent.set_weights({"online/policy/output/kernel": np.random.default_rng(0).normal(size=(4, 4))})
     watch = watched(agent, envs, 102)
     for batch, values in zip(watch.batches, watch.values, strict=True):

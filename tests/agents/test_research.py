@@ -122,7 +122,7 @@ def test_a_critic_takes_any_layers(backend):
 def test_without_a_target_network_the_online_one_bootstraps_with_no_gradient(backend):
     fields = {"network": [], "optimizer": {"type": "sgd", "learning_rate": 1}}
     agent = make_agent((Discrete(2), Discrete(2)), backend, target_sync_updates=None, **fields)
-    assert all(path.startswith("online/") for path in agent.get_weights())
+    assert not any(path.startswith("target/") for path in agent.get_weights())
     agent.set_weights({f"{ONLINE}/kernel": [[2, 0], [1, 3]]})
     update_on(agent, batch([0], [0], [1], [0.5], [1]))
     np.testing.assert_allclose(agent.get_weights()[f"{ONLINE}/kernel"], [[2.5, 0], [1, 3]])
@@ -130,7 +130,7 @@ def test_without_a_target_network_the_online_one_bootstraps_with_no_gradient(bac
 
 def test_sac_trains_without_a_target_network():
     fields = {"network": dense(4), "batch_size": 4, "warmup_steps": 5, "target_sync_updates": None}
-    agent = make_agent("Pendulum-v1", type="sac", **fields)
+    agent = make_agent("Pendulum-v1", type="sac", auto_scale=False, **fields)
     changed = changed_by_training(agent, None, 15)
     assert changed == agent.get_weights().keys()
     assert {path.split("/")[0] for path in changed} == {"online", "policy", "log_temperature"}
@@ -190,7 +190,7 @@ def test_pqn_check_values(backend, ending, expected):
 
 
 def test_pqn_has_layer_norm_and_no_target_network():
-    paths = make_agent((floats(4), Discrete(2)), type="pqn").get_weights()
+    paths = make_agent((floats(4), Discrete(2)), type="pqn", auto_scale=False).get_weights()
     assert all(path.startswith("online/") for path in paths)
     assert [path.rpartition("/")[2] for path in paths][:4] == ["kernel", "bias", "scale", "shift"]
 

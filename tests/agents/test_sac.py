@@ -62,6 +62,7 @@ def test_discrete_losses_by_hand(backend):
 def test_continuous_update_matches_one_written_in_torch(backend):
     torch = pytest.importorskip("torch")
     fields = {"network": [], "critic_network": dense(5), "temperature": 0.3, "optimizer": STEP}
+    fields |= {"auto_scale": False, "target_sync_rate": 0.005}
     agent = make_agent((floats(3), Box(-1, 1, (2,))), backend, type="sac", **fields)
     rng = np.random.default_rng(0)
     agent.set_weights(

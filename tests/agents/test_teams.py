@@ -166,7 +166,7 @@ def test_each_of_qtrans_losses_trains_its_own_parts(backend, variant):
 
 @without_tensorflow
 def test_had3qn_moves_each_target_once_by_its_rate(backend):
-    agent = collected(Crowd(), backend, type="had3qn", target_sync_rate=0.25)
+    agent = collected(Crowd(), backend, type="had3qn", target_sync_rate=0.25, auto_scale=False)
     before = agent.get_weights()
     agent.update()
     after = agent.get_weights()

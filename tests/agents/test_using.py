@@ -108,7 +108,8 @@ def test_fine_tuning_takes_the_weights_and_nothing_else(trained, source):
     [
         ({"network": SMALL["network"][:1]}, "no place for online/network/1/bias"),
         ({"network": SMALL["network"] * 2}, "has no online/network/2/kernel"),
-        ({"preprocessors": []}, "no place for preprocessors/0/count"),
+        ({"preprocessors": []}, "has no observation_scale/"),
+        ({"auto_scale": False}, "trained with auto_scale=True"),
         ({"run": {"env": "Acrobot-v1"}}, r"with the shape \(4,\), but needs \(6,\)"),
         ({"type": "sac"}, "the saved dqn agent has no policy/"),
     ],

@@ -185,7 +185,7 @@ def two_nodes_share():
 
 def policy_gradients():
     fields = COMMON | {"execution": {"samplers": 2}, "optimizer": {"learning_rate": 0.03}}
-    ppo = make_agent("Echo-v0", type="ppo", rollout_steps=200, epochs=4, **fields)
+    ppo = make_agent("Echo-v0", type="ppo", rollout_steps=200, epochs=4, batch_size=64, **fields)
     assert graphrl.train(ppo, steps=4000, num_envs=2).updates == 20 * 4 * 4
     assert_solved(ppo)
     impala = make_agent("Echo-v0", type="impala", rollout_steps=128, **fields)

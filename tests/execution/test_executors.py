@@ -74,7 +74,7 @@ def test_agents_train_side_by_side_in_threads():
 
 
 def test_acting_on_the_host_uses_the_current_weights(backend):
-    agent, observation = trained(backend, network=[]), np.ones(4)
+    agent, observation = trained(backend, network=[], auto_scale=False), np.ones(4)
     for _ in range(2):
         weights = agent.get_weights()
         expected = (

@@ -59,7 +59,7 @@ def test_the_interval_is_scipys(count):
 def test_a_report_compares_final_returns_on_each_environment(capsys):
     for seed, (base, fast) in enumerate([(1, 4), (2, 5), (4, 9), (100, 3)]):
         write_run(f"sweep/base/{seed}", seed, base)
-        write_run(f"sweep/steps/{seed}", seed, fast, n_step=3)
+        write_run(f"sweep/steps/{seed}", seed, fast, n_step=5)
     write_run("sweep/other", 0, 1000, env="Acrobot-v1")
     write_run("sweep/base/cut", 9, 50)
     Path("sweep/base/cut/.unfinished").touch()
@@ -68,7 +68,7 @@ def test_a_report_compares_final_returns_on_each_environment(capsys):
     assert "sweep/base/cut is not finished" in printed.err
     fast, base, other = json.loads(printed.out)
     assert fast == {
-        "name": "run.env=CartPole-v1 n_step=3",
+        "name": "run.env=CartPole-v1 n_step=5",
         "env": "CartPole-v1",
         "seeds": [0, 1, 2, 3],
         "returns": [4, 5, 9, 3],
@@ -77,7 +77,7 @@ def test_a_report_compares_final_returns_on_each_environment(capsys):
         "high": 9,
         "steps": 300,
         "seconds": 4,
-        "beats": {"run.env=CartPole-v1 n_step=1": 10.5 / 16},
+        "beats": {"run.env=CartPole-v1 n_step=3": 10.5 / 16},
     }
     assert (base["iqm"], other["beats"]) == (3, {})
     assert main(["report", "sweep"]) == 0

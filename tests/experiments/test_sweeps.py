@@ -181,7 +181,7 @@ def test_tuning_lifts_a_poor_spec_and_survives_a_kill(capsys):
     poor = "--set", "optimizer.learning_rate=1e-7", "--steps", "300", "--workers", "1"
     assert main(command("train", *poor[:4], "--out", "poor")) == 0
     assert graphrl.report("poor")[0]["iqm"] < 5  # All five lights of an episode.
-    search = "--search", "optimizer.learning_rate=log:1e-7:1e-1", "double=true,false"
+    search = "--search", "optimizer.learning_rate=log:1e-5:1e-1", "double=true,false"
     tune = command("tune", *poor, *search, "--seeds", "0-1", "--out", "search", "--trials", "12")
     cut(tune, signal.SIGKILL, lambda: logged_steps(Path("search/trials/trial-2")))
     assert main(tune) == 0

@@ -115,7 +115,8 @@ def test_a_failed_export_leaves_the_earlier_one(tmp_path, monkeypatch, format, m
 @settings(max_examples=10)
 @given(st.floats(1e18, 3e38), st.sampled_from([-1, 1]), st.integers(0, 8))
 def test_one_huge_value_does_not_spoil_the_statistics(tmp_path_factory, size, sign, place):
-    agent = make_agent((floats(2), Discrete(2)), preprocessors=[{"type": "standardize"}])
+    fields = {"preprocessors": [{"type": "standardize"}], "auto_scale": False}
+    agent = make_agent((floats(2), Discrete(2)), **fields)
     seen = np.tile(np.float32([[1, 1], [3, 3]]), (20, 1))
     seen[place, 0] = sign * size
     with np.errstate(over="ignore"):

@@ -51,9 +51,8 @@ def command(*words):
 
 @pytest.mark.parametrize("name", shipped_specs())
 def test_a_shipped_spec_has_no_schedule_of_a_fixed_length(name):
-    text = shipped_specs()[name].read_text()
     lengths = [x.steps for x in Algorithm.from_spec(name).walk() if "start" in x.fields()]
-    assert sum(isinstance(x, str) for x in lengths) == text.count('"linear"')
+    assert all(isinstance(x, str) for x in lengths)
 
 
 def test_the_steps_option_shortens_and_resuming_stretches(tmp_path):
@@ -168,13 +167,14 @@ def test_a_refused_run_leaves_its_folder_free(tmp_path):
 def test_resuming_changes_what_is_safe_and_nothing_else(tmp_path, capsys):
     graphrl.train(built(), out=tmp_path)
     for unsafe in (
-        "n_step=3",
+        "n_step=5",
+        "auto_scale=false",
         "network[0].activation=tanh",
         "run.seed=1",
         'optimizer={"type":"sgd"}',
     ):
         assert command("--resume", tmp_path, "--set", unsafe) == 1
-    assert capsys.readouterr().err.count("cannot change within a run") == 4
+    assert capsys.readouterr().err.count("cannot change within a run") == 5
     safe = "optimizer.learning_rate=1e-4", "memory.beta=1", "batch_size=5", "run.steps=250"
     assert command("--resume", tmp_path, *(f"--set={change}" for change in safe)) == 0
     assert logged(tmp_path, "learning_rate")[250] == 1e-4

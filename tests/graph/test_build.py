@@ -197,7 +197,8 @@ def test_a_memory_is_tested_alone(memory):
 
 @pytest.mark.parametrize("fields", [{}, {"sequence_steps": 3}, {"memory": {"type": "prioritized"}}])
 def test_an_algorithms_loss_is_tested_on_a_hand_made_batch(backend, fields):
-    algorithm = graphrl.DQN(network=[], double=False, **fields)
+    plain = {"double": False, "dueling": False, "value": {"penalty": "huber"}}
+    algorithm = graphrl.DQN(network=[], **plain | fields)
     test = ComponentTest(algorithm, Discrete(3), Discrete(2), backend=backend)
     test.set_weights({f"{ONLINE}/kernel": TABLES[0], f"{TARGET}/kernel": TABLES[1]})
     samples = batch([0, 1], [0, 1], [1, -1], [0.9, 0], [2, 2], weight=f32(0.5, 1))

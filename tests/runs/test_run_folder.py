@@ -30,6 +30,9 @@ SPEC = {
     "warmup_steps": 50,
     "n_step": 2,
     "memory": {"type": "prioritized", "capacity": 500},
+    # Some tests change the run's length, which schedules would follow.
+    "optimizer": {"learning_rate": 1e-3},
+    "exploration": {"epsilon": 0.5},
 }
 RUN = {"env": "CartPole-v1", "log_every_steps": 100}
 
@@ -218,7 +221,7 @@ def test_a_callback_can_stop_the_run_at_an_episodes_end():
     assert (
         graphrl.train(make_agent(Counter(7)), Counter(7), 99, callbacks=[stop := Stop()]).steps == 7
     )
-    assert stop.episode == (0, 7, 7, {})
+    assert stop.episode == (0, 7, 7, {}, {})
 
 
 def test_training_stops_at_a_target_return():

@@ -1,5 +1,7 @@
 """The network that an agent gets if its spec names none."""
 
+from collections.abc import Sequence
+
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import PerKey
 from graphrl.components.layers.convolution import Conv2d
@@ -11,24 +13,28 @@ _NATURE_MIN_SIDE = 36
 _MIN_SIDE = 5
 
 
+def is_image(shape: Sequence[int]) -> bool:
+    """Whether an array is large enough in two of its axes to be taken for an image."""
+    least = _MIN_SIDE if len(shape) > 2 else _NATURE_MIN_SIDE
+    return 2 <= len(shape) <= 4 and sorted(shape)[-2] >= least
+
+
 def _image_stream(space: AnySpace) -> list[Layer]:
     """Layers for the images in a space, or none if it has no images."""
     if isinstance(space, (Dict, Tuple)):
         pairs = space.items() if isinstance(space, Dict) else enumerate(space.spaces)
         streams = {str(key): layers for key, child in pairs if (layers := _image_stream(child))}
         return [PerKey(streams=streams)] if streams else []
-    if not isinstance(space, Box) or not 2 <= len(space.shape) <= 4:
+    if not isinstance(space, Box) or not is_image(space.shape):
         return []
-    side = sorted(space.shape)[-2]
-    if side >= _NATURE_MIN_SIDE:  # Mnih et al. 2015
+    if sorted(space.shape)[-2] >= _NATURE_MIN_SIDE:  # Mnih et al. 2015
         windows = [
             Conv2d(filters=f, kernel_size=k, stride=s, activation="relu")
             for f, k, s in _NATURE_WINDOWS
         ]
         return [*windows, Dense(units=512, activation="relu")]
-    if side >= _MIN_SIDE and len(space.shape) > 2:  # Young and Tian 2019
-        return [Conv2d(filters=16, activation="relu"), Dense(units=128, activation="relu")]
-    return []
+    # Young and Tian 2019
+    return [Conv2d(filters=16, activation="relu"), Dense(units=128, activation="relu")]
 
 
 def default_network(space: AnySpace, dense: Dense | None = None) -> list[Layer]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from graphrl import ops
 from graphrl.components.batches import in_order
+from graphrl.components.fields import InRewardUnits, unscaled
 from graphrl.components.layers.activations import activate
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import Features
@@ -79,6 +80,7 @@ class Critics(Component, type=None):
     branches: Branches
     quantiles: int | None = None
     """For Box actions: each critic gives so many along one more axis, in place of one value."""
+    in_reward_units: InRewardUnits = unscaled
 
     @classmethod
     def of(
@@ -88,6 +90,7 @@ class Critics(Component, type=None):
         branches: Branches,
         copies: int = 2,
         quantiles: int | None = None,
+        in_reward_units: InRewardUnits = unscaled,
     ) -> "Critics":
         """So many critics, each with its own `hidden` layers after the `shared` ones."""
         sizes = [branches.sizes[part.branches] for part in branches.parts if part.branches]
@@ -104,6 +107,7 @@ class Critics(Component, type=None):
             copies=copies,
             branches=branches,
             quantiles=quantiles,
+            in_reward_units=in_reward_units,
         )
 
     def features(self, observation: Tree) -> Tensor:
@@ -146,4 +150,4 @@ class Critics(Component, type=None):
         x = stacked(ops.stack([inputs] * (copies or self.copies)))
         for layer in self.layers:
             x = layer(x)
-        return x
+        return stacked(self.in_reward_units(x))

@@ -2,6 +2,7 @@
 
 from graphrl import ops
 from graphrl.components.batches import in_order
+from graphrl.components.fields import InRewardUnits, unscaled
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import Features
 from graphrl.components.layers.dense import Dense
@@ -90,6 +91,7 @@ class ActorCritic(Component, type=None):
     policy: Policy
     value_network: Features | None
     value_output: Dense = value_layer()
+    in_reward_units: InRewardUnits = unscaled
 
     def __call__(self, observation: Tree, mask: Tensor | None) -> tuple[Tree, Tensor]:
         """The distribution's parameters, and the values [B]."""
@@ -97,9 +99,12 @@ class ActorCritic(Component, type=None):
         if self.value_network is not None:
             return policy(observation, mask), self.value(observation)
         features = in_order(policy.network, observation)
-        return policy.distribution(policy.output(features), mask), self.value_output(features)[:, 0]
+        return policy.distribution(policy.output(features), mask), self._value(features)
 
     def value(self, observation: Tree) -> Tensor:
         """The values [B] alone."""
         network = self.policy.network if self.value_network is None else self.value_network
-        return self.value_output(in_order(network, observation))[:, 0]
+        return self._value(in_order(network, observation))
+
+    def _value(self, features: Tensor) -> Tensor:
+        return self.in_reward_units(self.value_output(features)[:, 0])

@@ -11,7 +11,16 @@ from graphrl.graph import EpisodeState, Variable, graph_fn, mode
 from graphrl.ops import Tensor
 from graphrl.spaces import AnySpace
 
-_LARGEST_COUNTED = 1e16  # Sums of larger values' squares can overflow float32.
+LARGEST_COUNTED = 1e16  # Sums of larger values' squares can overflow float32.
+
+
+def merge_moments(
+    mean: Variable, variance: Variable, share: Tensor, shift: Tensor, new_variance: Tensor
+) -> None:
+    """Take in new values, which are a `share` of all and lie `shift` higher (Chan et al. 1979)."""
+    spread = new_variance + (1 - share) * shift * shift
+    variance.assign(variance.value + share * (spread - variance.value))
+    mean.assign(mean.value + share * shift)
 
 
 def _push(stack: Tensor, newest: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,15 +78,13 @@ class Standardize(Elementwise):
 
     def transform(self, key: str, x: Tensor) -> Tensor:
         count, mean, variance = self.count[key], self.mean[key], self.variance[key]
-        if mode() == "collect":  # Merged as in Chan et al. 1979.
+        if mode() == "collect":
             rows = ops.reshape(x, (-1, *mean.shape))
-            rows = ops.where(ops.abs(rows) < _LARGEST_COUNTED, rows, mean.value)
+            rows = ops.where(ops.abs(rows) < LARGEST_COUNTED, rows, mean.value)
             count.assign(count.value + rows.shape[0])
             share, rows_mean = rows.shape[0] / count.value, ops.mean(rows, 0)
             shift, centred = rows_mean - mean.value, rows - rows_mean
-            spread = ops.mean(centred * centred, 0) + (1 - share) * shift * shift
-            variance.assign(variance.value + share * (spread - variance.value))
-            mean.assign(mean.value + share * shift)
+            merge_moments(mean, variance, share, shift, ops.mean(centred * centred, 0))
         return self.scaled(key, x - mean.value)
 
     def scaled(self, key: str, x: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from graphrl import ops
 from graphrl.components.actions import restricts
 from graphrl.components.batches import Windows, in_order
+from graphrl.components.fields import InRewardUnits
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.dense import Dense
 from graphrl.components.policies.continuous import Continuous
@@ -170,12 +171,24 @@ class TeamActorCritic(Component, type=None):
     """Gives features for each agent [B, n, H], or once for the whole team [B, 1, H]."""
     value_outputs: list[Dense]
     """That of each group."""
+    in_reward_units: InRewardUnits
 
     @classmethod
-    def of(cls, policy: TeamPolicy, value_network: Layer | None, groups: int) -> "TeamActorCritic":
+    def of(
+        cls,
+        policy: TeamPolicy,
+        value_network: Layer | None,
+        groups: int,
+        in_reward_units: InRewardUnits,
+    ) -> "TeamActorCritic":
         """With so many output layers for the values."""
         outputs = [value_layer() for _ in range(groups)]
-        return cls(policy=policy, value_network=value_network, value_outputs=outputs)
+        return cls(
+            policy=policy,
+            value_network=value_network,
+            value_outputs=outputs,
+            in_reward_units=in_reward_units,
+        )
 
     def __call__(self, observation: Tree, mask: Tensor | None) -> tuple[list[Tree], Tensor]:
         """The distributions' parameters, and the values [B, n]."""
@@ -194,4 +207,4 @@ class TeamActorCritic(Component, type=None):
         (batch, columns, _), outputs = features.shape, self.value_outputs
         pairs = zip(outputs, _by_group(features, len(outputs)), strict=True)
         values = _by_agent([output(x)[:, 0] for output, x in pairs], columns)
-        return values + ops.zeros((batch, len(self.policy.places)))
+        return self.in_reward_units(values) + ops.zeros((batch, len(self.policy.places)))

@@ -48,6 +48,8 @@ class Value(Component, type=None):
     loss_name: ClassVar[str]
     bootstrap_ranks_actions: ClassVar[bool] = True
     """Whether `bootstrap` gives the same `q` as `estimate`, which saves a pass."""
+    outputs_returns: ClassVar[bool] = False
+    """Whether the output layers give returns, and not logits, so that they can be scaled."""
 
     def make_head(self, output: ActionHead) -> Head:
         """The head, from output layers that give one number for each action."""
@@ -90,6 +92,7 @@ class Scalar(Value):
     """One expected return for each action (Mnih et al. 2015)."""
 
     loss_name = "td_loss"
+    outputs_returns = True
 
     penalty: Loss = Huber()
     """The loss on the TD error: "huber", "squared" or a component."""

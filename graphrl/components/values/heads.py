@@ -6,6 +6,7 @@ import numpy as np
 
 from graphrl import ops
 from graphrl.components.batches import in_order
+from graphrl.components.fields import InRewardUnits, unscaled
 from graphrl.components.layers.base import Layer
 from graphrl.components.layers.containers import Features, Sequential
 from graphrl.components.layers.dense import Dense, NoisyDense
@@ -35,6 +36,7 @@ class ActionHead(Component, type=None):
     noise: float | None = None
     """The initial sigma of the output layers, if they are noisy."""
     atoms: int | None = None
+    in_reward_units: InRewardUnits = unscaled
 
     def create_variables(self, features: Box) -> None:
         self.shape = (len(self.sizes), max(self.sizes), *([self.atoms] if self.atoms else []))
@@ -55,12 +57,11 @@ class ActionHead(Component, type=None):
     @graph_fn
     def __call__(self, features: Tensor) -> Tensor:
         values = ops.reshape(self.actions(features), (-1, *self.shape))
-        if not self.dueling:
-            return values
-        state_value = ops.reshape(self.state(features), (-1, 1, 1, *self.shape[2:]))
-        return dueling(
-            state_value, values, None if self.shares is None else ops.constant(self.shares)
-        )
+        if self.dueling:
+            state_value = ops.reshape(self.state(features), (-1, 1, 1, *self.shape[2:]))
+            shares = None if self.shares is None else ops.constant(self.shares)
+            values = dueling(state_value, values, shares)
+        return self.in_reward_units(values)
 
 
 class QNetwork(Component, type=None):

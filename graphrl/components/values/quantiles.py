@@ -25,6 +25,7 @@ class Quantiles(Value, type=None):
     """A distribution given by quantiles, and learned with the quantile Huber loss."""
 
     loss_name = "quantile_loss"
+    outputs_returns = True
 
     kappa: NonNegativeFloat = 1.0
     """Where the loss turns linear. Only 0 gives true quantiles; more pulls them inwards."""
