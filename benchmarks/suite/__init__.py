@@ -1,0 +1,1 @@
+"""How well the defaults learn, beside Stable-Baselines3's: `python -m benchmarks.suite`."""
