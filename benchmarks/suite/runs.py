@@ -30,9 +30,9 @@ PLANS = {
     "ppo": Plan(("discrete", "continuous"), 30_720),
     "sac": Plan(("continuous",), 5000),
     "td3": Plan(("continuous",), 5000),
-    "vdn": Plan(("team",), 50_000, has_peer=False),
-    "qmix": Plan(("team",), 50_000, has_peer=False),
-    "mappo": Plan(("team",), 50_000, has_peer=False),
+    "vdn": Plan(("team",), 100_000, has_peer=False),
+    "qmix": Plan(("team",), 100_000, has_peer=False),
+    "mappo": Plan(("team",), 100_000, has_peer=False),
 }
 
 
