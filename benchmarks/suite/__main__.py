@@ -12,7 +12,7 @@ from benchmarks.suite.runs import PEER, PLANS, Runs
 from benchmarks.suite.tasks import TASKS, UNITS
 
 _RESAMPLES = 10_000
-_TASK_FOR_UNITS = {"discrete": "acrobot", "continuous": "pendulum", "team": "spread"}
+_TASK_FOR_UNITS = {"discrete": "cartpole", "continuous": "pendulum", "team": "spread"}
 
 
 def tasks_of(algorithm: str) -> list[str]:
