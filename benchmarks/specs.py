@@ -70,7 +70,7 @@ def spec_of(workload: Workload) -> Fields:
     shared = {
         "type": workload.algorithm,
         "discount": 0.99,
-        "auto_scale": False,
+        "auto_scale": workload.auto_scale,
         "preprocessors": [],
         "reward_preprocessors": [],
         "network": layers or _NATURE,

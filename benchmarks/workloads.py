@@ -47,6 +47,8 @@ class Workload:
     quantiles: int = 0
     extras: bool = False
     """Prioritized replay, 3-step returns, double Q-learning and dueling."""
+    auto_scale: bool = False
+    """The peers do not scale."""
     samplers: int = 0
     precision: str = "float32"
     """graphrl's. Peers always run in float32."""
@@ -104,6 +106,7 @@ _GRAPH_PPO = replace(
 TABLE = {
     "dqn-small": replace(_DQN, peers=("sb3", "sbx", "tianshou")),
     "dqn-extras": replace(_DQN, peers=(), extras=True),
+    "dqn-scaled": replace(_DQN, peers=(), auto_scale=True),
     "dqn-wide": replace(
         _DQN,
         steps=5120,
@@ -121,6 +124,7 @@ TABLE = {
     "fqf": replace(_DISTRIBUTIONAL, value="fqf", quantiles=32),
     "qtran": _QTRAN,
     "ppo": _PPO,
+    "ppo-scaled": replace(_PPO, peers=(), auto_scale=True),
     "sac": _SAC,
     "td3": replace(_AS_IN_SBX, steps=1024, algorithm="td3"),
     "tqc": replace(_AS_IN_SBX, algorithm="tqc"),
