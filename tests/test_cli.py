@@ -203,7 +203,7 @@ def test_graph_shows_components_spaces_and_parameters(tmp_path, capsys, options,
     with matplotlib.rc_context({"svg.fonttype": "none"}):
         assert main(["graph", "dqn_cartpole", *options, "--out", "flow.svg"]) == 0
     printed = capsys.readouterr().out
-    assert re.search(r"0: dense +640  float32\[B, 4\] -> float32\[B, 128\]", printed)
+    assert re.search(r"0: dense +320  float32\[B, 4\] -> float32\[B, 64\]", printed)
     assert "Concatenate" not in printed  # It only hands a vector on.
     texts = set(re.findall(r">([^<>]+)</text>", (tmp_path / "flow.svg").read_text()))
     assert texts & {"exploration", "online/network/0", "memory.insert", "optimizer.step"} == shown

@@ -321,13 +321,15 @@ class Algorithm(Settings, type=None):
 
     def track_units(self, observation: Tree, reward: Tensor, steps: int = 1) -> None:
         """Add stored observations, and rewards over so many steps, to the automatic scales."""
-        self.observation_scale.track(self.after_memory(observation))
-        self.value_scale.track(reward, steps)
 
-    def has_enough_steps(self) -> Tensor:
-        """Whether there have been enough for statistics, in the memory or on samplers."""
-        taken = ops.feed(lambda host: host.steps >= _LEAST_TRACKED_STEPS) > 0
-        return (self.steps_memory.inserted.value >= _LEAST_TRACKED_STEPS) | taken
+        def track() -> None:
+            self.observation_scale.track(self.after_memory(observation))
+            self.value_scale.track(reward, steps)
+
+        # A few steps say nothing. Demonstrations count in the memory, and samplers on the host.
+        is_enough = self.steps_memory.inserted.value >= _LEAST_TRACKED_STEPS
+        is_enough = is_enough | (ops.feed(lambda host: host.steps >= _LEAST_TRACKED_STEPS) > 0)
+        ops.cond(is_enough, track, lambda: None)
 
     @graph_fn
     def learn(self, batch: AnyBatch) -> tuple[Metrics, Tensor | None]:

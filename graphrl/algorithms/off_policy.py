@@ -11,7 +11,7 @@ from graphrl.components import Demonstrations, Exploration, Layer, Memory, Repla
 from graphrl.components.batches import Batch, Windows
 from graphrl.components.explorations import WarmUp
 from graphrl.components.fields import PositiveFraction, SequenceSteps, Size, TargetSteps
-from graphrl.components.memories.buffer import Links, ReplayBuffer
+from graphrl.components.memories.buffer import Drawn, Links, ReplayBuffer
 from graphrl.components.memories.room import steps_per_call
 from graphrl.components.memories.transitions import Transition
 from graphrl.components.memories.windows import Window
@@ -144,29 +144,36 @@ class OffPolicy(Algorithm, type=None):
         return *groups, (size or self.batch_size) // replicas
 
     @graph_fn
+    def next_batches(self, shape: tuple[int, ...]) -> tuple[Batch, Drawn]:
+        """Batches with these leading axes, which the automatic scales get to see."""
+        batches, drawn = self.buffer.sample(shape)
+        self.track_if_due(batches)
+        return batches, drawn
+
+    def track_if_due(self, batches: Batch) -> None:
+        """Now and then, add batches to the automatic scales."""
+        if not self.auto_scale:
+            return
+        is_due = self.tracking_calls.increment(lambda count: count % _TRACK_EVERY_CALLS) == 1
+        if self.value_scale.is_on:  # The first reward must not be missed, however rare they are.
+            is_due = (self.value_scale.rewards.mean.value[0] == 0) | is_due
+        ops.cond(is_due, lambda: self.track_batches(batches), lambda: None)
+
+    @graph_fn
     def track_batches(self, batches: Batch) -> None:
-        """Now and then, add batches with any leading axes to the automatic scales."""
+        """Add batches with any leading axes to the automatic scales."""
         observation, reward = batches.observation, batches.outcome.reward
         rank = reward.ndim
         if isinstance(observation, Windows):
             observation, rank = observation.observations, rank + 1
-
-        def track() -> None:
-            rows = rearrange(lambda x: ops.reshape(x, (-1, *x.shape[rank:])), observation)
-            self.track_units(rows, reward, self.n_step)
-
-        is_due = self.tracking_calls.increment(lambda count: count % _TRACK_EVERY_CALLS) == 1
-        if self.value_scale.is_on:  # The first reward must not be missed, however rare they are.
-            is_due = (self.value_scale.rewards.mean.value == 0) | is_due
-        ops.cond(self.has_enough_steps() & is_due, track, lambda: None)
+        rows = rearrange(lambda x: ops.reshape(x, (-1, *x.shape[rank:])), observation)
+        self.track_units(rows, reward, self.n_step)
 
     def update(self, amount: int, replicas: int = 1, size: int | None = None) -> Tensor:
         """Make `amount` updates. Large observations are read a part at a time."""
         most = self.updates_per_call
         for count in [most] * (amount // most) + [amount % most] * (amount % most > 0):
-            batches, drawn = self.buffer.sample(self.batch_shape(count, replicas, size))
-            if self.auto_scale:
-                self.track_batches(batches)
+            batches, drawn = self.next_batches(self.batch_shape(count, replicas, size))
             metrics, errors = self.learn_from(batches, count)
             if errors is not None:
                 self.buffer.update_priorities(drawn, errors)

@@ -167,10 +167,7 @@ class RolloutAlgorithm(Algorithm, type=None):
         """Add the next so many steps to the automatic scales; of large observations, the first."""
         rollouts, columns = self.rollouts, self.rollouts.columns
         observation = rollouts.first(columns.observation, min(steps, steps_per_call(rollouts)))
-        reward = rollouts.first(columns.reward, steps)
-        ops.cond(
-            self.has_enough_steps(), lambda: self.track_units(observation, reward), lambda: None
-        )
+        self.track_units(observation, rollouts.first(columns.reward, steps))
 
     def update(self, amount: int, replicas: int = 1) -> Tensor:
         """Learn from the next `amount` steps."""

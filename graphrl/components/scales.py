@@ -40,14 +40,14 @@ class Moments(Component, type=None):
         )
 
     def add(self, rows: Tensor, counted: Tensor | None = None) -> None:
-        """Take in values with one leading axis, or only those that `counted` flags."""
-        axes = (0, *(axis for axis, size in enumerate(self.shape, 1) if size == 1))
+        """Take in values, or only those that `counted` flags."""
+        axes = tuple(axis for axis, size in enumerate(self.shape) if size == 1)
         is_small = ops.abs(rows) < LARGEST_COUNTED
         counted = is_small if counted is None else is_small & counted
-        added = ops.reshape(ops.sum(ops.cast(counted, "float32"), axes), self.shape)
+        added = ops.sum(ops.cast(counted, "float32"), axes, keepdims=True)
 
         def mean(x: Tensor) -> Tensor:
-            total = ops.reshape(ops.sum(ops.where(counted, x, 0.0), axes), self.shape)
+            total = ops.sum(ops.where(counted, x, 0.0), axes, keepdims=True)
             return total / ops.maximum(added, 1.0)
 
         shift = mean(offsets := rows - self.mean.value)
@@ -90,7 +90,7 @@ class ObservationScale(Component, type=None):
             channels = guess_channels(tuple(own[-3:])) if own[2:] else "first"
             for axis in {"first": (-2, -1), "last": (-3, -2), "auto": (-3, -2, -1)}[channels]:
                 shape[axis] = 1
-        return shape
+        return [1, *shape]
 
     @graph_fn(per_leaf=True)
     def __call__(self, key: str, x: Tensor) -> Tensor:
@@ -149,7 +149,7 @@ class ValueScale(Component, type=None):
 
     def model_post_init(self, context: object) -> None:
         if self.is_on:
-            self.rewards, self.unit = Moments(shape=[]), Variable((), 1.0, trainable=False)
+            self.rewards, self.unit = Moments(shape=[1]), Variable((), 1.0, trainable=False)
 
     def in_reward_units(self, outputs: Tensor) -> Tensor:
         """Values, from a network's outputs."""
@@ -178,5 +178,5 @@ class ValueScale(Component, type=None):
 
     def mean_square(self) -> Tensor:
         """Of the rewards so far."""
-        mean = self.rewards.mean.value
-        return self.rewards.variance.value + mean * mean
+        mean = self.rewards.mean.value[0]
+        return self.rewards.variance.value[0] + mean * mean

@@ -90,8 +90,7 @@ class ApeX(Sampling):
             if (result := self.shards.result(call)) is not None:
                 # Copies, as Ray's arrays are read-only and hold on to its store.
                 (batches, drawn), inserted = map_leaves(np.array, result[:2]), result[2]
-                if self.algorithm.auto_scale:
-                    self.agent.executor.call_on_host(self.algorithm.track_batches, batches)
+                self.agent.executor.call_on_host(self.algorithm.track_if_due, batches)
                 _, errors = self.learner.learn_from(batches, self.per_draw)
                 self.updates_due -= self.per_draw
                 if errors is not None and not self.shards.is_lost(call):

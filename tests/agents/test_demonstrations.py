@@ -108,7 +108,7 @@ def test_saved_demonstrations_load_beside_their_spec(tmp_path):
     direct.add_demonstrations(episodes)
     demonstrations.save(episodes, tmp_path / "shown.npz")
     (tmp_path / "spec.json").write_text(
-        json.dumps({"type": "dqn", "demonstrations": {"file": "shown.npz"}})
+        json.dumps({"type": "dqn", "n_step": 1, "demonstrations": {"file": "shown.npz"}})
     )
     np.testing.assert_equal(
         stored(graphrl.Agent.from_spec(tmp_path / "spec.json", env, backend="numpy")),

@@ -151,7 +151,7 @@ def test_absent_agents_do_not_count():
     third = stored["agents"][stored["alive"][:, 2], 2]
     mean = agent.get_weights()["observation_scale/moments/agents/mean"]
     assert 0 < len(third) < 64
-    np.testing.assert_allclose(mean[2], third.mean(0), atol=1e-5)
+    np.testing.assert_allclose(mean[0, 2], third.mean(0), atol=1e-5)
 
 
 class Own(Component, type="own_units"):
@@ -181,7 +181,7 @@ def test_units_that_a_spec_chooses_are_kept(fields, is_left):
 
 
 class Adding(Component, type=None):
-    moments: Moments = Moments(shape=[2])
+    moments: Moments = Moments(shape=[1, 2])
 
     @graph_fn
     def add(self, rows):
@@ -195,8 +195,8 @@ def test_moments_are_those_of_all_values_but_huge_ones(counts, seed):
     parts = [rng.normal(100, 3, (count, 2)).astype(np.float32) for count in counts]
     for part in parts:
         mean, variance = built.add(np.concatenate([part, [[3e38, -1e30]]], dtype=np.float32))
-    np.testing.assert_allclose(mean, np.concatenate(parts).mean(0), rtol=1e-5)
-    np.testing.assert_allclose(variance, np.concatenate(parts).var(0), atol=1e-3)
+    np.testing.assert_allclose(mean[0], np.concatenate(parts).mean(0), rtol=1e-5)
+    np.testing.assert_allclose(variance[0], np.concatenate(parts).var(0), atol=1e-3)
 
 
 def test_saved_agents_keep_their_settings_whatever_a_given_spec_omits(tmp_path):

@@ -32,7 +32,7 @@ def wrapped(library):
 @pytest.mark.parametrize("library", ["torch", "tensorflow"])
 def test_a_wrapped_model_trains_and_is_saved_on_its_own_backend(tmp_path, library):
     layer, own_output = wrapped(library)
-    spec = graphrl.DQN(network=[layer], warmup_steps=20, updates_per_round=2)
+    spec = graphrl.DQN(network=[layer], dueling=False, warmup_steps=20, updates_per_round=2)
     agent = Agent.from_spec(spec, "CartPole-v1")
     agent.set_weights({"online/head/actions/0/kernel": np.eye(2)})
     first, before = np.array(own_output()), agent.get_weights()

@@ -12,7 +12,8 @@ PRIORITIZED = {"memory": {"type": "prioritized", "capacity": 99}}
 CASES = {
     "qrdqn": REPLAY | PRIORITIZED | {"value": {"type": "qr", "quantiles": 5}},
     "qtran": REPLAY
-    | {"type": "qtran", "joint_units": 8, "update_every_steps": 8, "updates_per_round": 2},
+    | {"type": "qtran", "joint_units": 8, "update_every_steps": 8, "updates_per_round": 2}
+    | {"optimizer": {"epsilon": 1e-4}},  # Else Adam makes a whole step of a gradient's rounding.
     "draws": REPLAY
     | {"value": {"type": "iqn", "quantiles": 3}, "network": dense(8, kind="noisy_dense")},
     "windows": REPLAY
