@@ -27,7 +27,7 @@ class Plan(NamedTuple):
 PLANS = {
     "dqn": Plan(("discrete",), 50_000),
     "pqn": Plan(("discrete",), 50_000, has_peer=False),
-    "ppo": Plan(("discrete", "continuous"), 20_480),
+    "ppo": Plan(("discrete", "continuous"), 40_960),
     "sac": Plan(("continuous",), 5000),
     "td3": Plan(("continuous",), 5000),
     "vdn": Plan(("team",), 100_000, has_peer=False),

@@ -10,7 +10,7 @@ from tensorflow.compiler.tf2xla.python import xla
 
 from graphrl.tensor import Native
 
-_FEW_ROWS, _FEW_OUTPUTS, _MANY_RESULTS = 16, 8, 256 * 256
+_FEW_ROWS, _MANY_ROWS, _FEW_OUTPUTS, _MANY_RESULTS = 16, 128, 8, 256 * 256
 
 
 def barrier(tensors: Sequence[Native]) -> Sequence[Native]:
@@ -51,7 +51,10 @@ def linear(x: Native, kernel: Native, bias: Native) -> Native:
             else:
                 by_kernel = _transposed(x) @ slope
             by_bias = tf.reshape(tf.reduce_sum(slope, -2), bias.shape)
-            return _product(slope, tf.linalg.matrix_transpose(kernel)), by_kernel, by_bias
+            # With a transpose folded into it, XLA takes a product in float32.
+            copy_pays = kernel.dtype == tf.bfloat16 and slope.shape[-2] >= _MANY_ROWS
+            transposed = _transposed if copy_pays else tf.linalg.matrix_transpose
+            return _product(slope, transposed(kernel)), by_kernel, by_bias
 
         return _product(x, kernel) + bias, backward
 
