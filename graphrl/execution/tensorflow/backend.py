@@ -230,7 +230,7 @@ class TensorFlowBackend(Backend):
             StaticFunction(
                 entry,
                 self._frame_for(entry, frame),
-                functools.partial(XlaCompiled, self.runtime),
+                functools.partial(XlaCompiled, self.runtime, is_small=self.is_small),
                 np.asarray,
             )
         )

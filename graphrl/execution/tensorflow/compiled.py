@@ -10,6 +10,7 @@ from tensorflow.python.eager import execute
 
 from graphrl.execution.staging import Compiled, StaticFunction
 from graphrl.execution.tensorflow.runtimes import Runtime
+from graphrl.execution.tensorflow.scheduling import compiling
 from graphrl.execution.tensorflow.sharing import SharedFunction
 from graphrl.execution.tensorflow.tracing import TensorFlowTrace
 from graphrl.graph import Storage, Variable
@@ -42,7 +43,9 @@ class XlaCompiled(Compiled):
                 kept.append(value)
         return kept + results[len(writes) :]
 
-    def __init__(self, runtime: Runtime, owner: StaticFunction, arguments: Tree) -> None:
+    def __init__(
+        self, runtime: Runtime, owner: StaticFunction, arguments: Tree, is_small: bool = False
+    ) -> None:
         super().__init__(owner, arguments)
         function = tf.function(self.traced, jit_compile=self.uses_xla, autograph=False)
         self.storages = [i for i, v in enumerate(owner.reads) if isinstance(v, Storage)]
@@ -64,6 +67,7 @@ class XlaCompiled(Compiled):
         self.call = functools.partial(
             execute.execute, self.function.name, outputs, attrs=options, ctx=runtime
         )
+        self.is_small, self.is_compiled = is_small, False
         self.captured = concrete.captured_inputs
         # On a CPU the tensors are the arrays. A GPU would keep its first copy of each.
         self.given = None if tf.config.list_physical_devices("GPU") else self._tensors()
@@ -82,7 +86,12 @@ class XlaCompiled(Compiled):
             buffer[...] = array
         for position in self.storages:
             state[position] = state[position].handle
-        return self.call([*state, *(self.given or self._tensors()), *self.captured]) or []
+        inputs = [*state, *(self.given or self._tensors()), *self.captured]
+        if self.is_compiled:
+            return self.call(inputs) or []
+        self.is_compiled = True
+        with compiling(is_concurrent=not self.is_small):
+            return self.call(inputs) or []
 
 
 def _read(handle: Native, storage: Storage) -> Native:
