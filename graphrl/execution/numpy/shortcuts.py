@@ -26,6 +26,11 @@ def _where(result: np.ndarray, condition: Native, *choices: Native) -> Expressio
     return "{}({}, {}, {})", (np.where, condition, x, y)
 
 
+def _clip(result: np.ndarray, x: Native, *limits: Native) -> Expression | None:
+    low, high = (as_typed(limit, result) for limit in limits)
+    return "{}({}({}, {}), {})", (np.minimum, np.maximum, x, low, high)
+
+
 def _take(result: np.ndarray, table: Native, index: Native) -> Expression | None:
     is_element = _is_scalar(index) and not result.ndim
     return "{}[{}]" if is_element else "{}.take({}, 0)", (table, index)
@@ -48,6 +53,7 @@ def _sum(result: np.ndarray, x: Symbol, *_: object) -> Expression | None:
 
 SHORTCUTS: dict[str, Callable[..., Expression | None]] = {
     "where": _where,
+    "clip": _clip,
     "take": _take,
     "reshape": _reshape,
     "cast": _cast,
