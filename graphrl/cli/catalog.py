@@ -104,7 +104,7 @@ def _operations() -> list[str]:
     lines = ["## Operations", "", (inspect.getdoc(ops) or "").rpartition("\n\n")[2], ""]
     lines += ["| `graphrl.ops` | Meaning |", "| --- | --- |"]
     for name, function in inspect.getmembers(ops, inspect.isfunction):
-        if function.__module__ == ops.__name__ and name not in _NOT_OPERATIONS and name[0] != "_":
+        if name not in _NOT_OPERATIONS:
             arguments = ", ".join(inspect.signature(function).parameters)
             summary = " ".join((inspect.getdoc(function) or "").split())
             lines.append(f"| `{name}({arguments})` | {summary} |")
