@@ -56,7 +56,7 @@ def _loss_of(algorithm: Algorithm, given: Sequence[Tree], seed: int) -> Builder:
 
     def loss(batch: Tree) -> tuple[ops.Tensor, Tree]:
         value, (named, _) = algorithm.loss(algorithm.prepared(batch))
-        return value, tree.map_leaves(ops.stop_gradient, named)
+        return value, tree.map_leaves(ops.stop_gradient, named | {"loss": value})
 
     add_entry_point(builder, "__call__", loss, [batch], "learn")
     return builder

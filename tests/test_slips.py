@@ -23,6 +23,20 @@ class InNumpy(Loss, type=None):
         return np.cosh(error)
 
 
+class OfNumbers(Loss, type=None):
+    @graph_fn
+    def __call__(self, error):
+        weight = ops.where(error > 0, 0.8, 0.2)
+        return weight * error * error
+
+
+class OfDoubles(Loss, type=None):
+    @graph_fn
+    def __call__(self, error):
+        weight = ops.constant(np.ones(1))
+        return weight * error * error
+
+
 class Forward(Loss, type=None):
     def forward(self, error):
         return error
@@ -33,6 +47,8 @@ class Forward(Loss, type=None):
     [
         (Reduced, "Reduced must give a loss for each error"),
         (InNumpy, "(?s)NumPy's cosh .* graphrl.ops.*return np.cosh"),
+        (OfNumbers, "(?s)makes a float64 tensor.*line .*weight = ops.where"),
+        (OfDoubles, "(?s)makes a float64 tensor.*line .*weight = ops.constant"),
         (Forward, "Forward needs a method __call__"),
     ],
 )

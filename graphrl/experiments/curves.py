@@ -69,6 +69,8 @@ def plot(folders: Folders, out: Folder = "curves.png", *, metric: str = "episode
             lines += axes.plot(grid, estimate.iqm, linestyle=style, marker=marker)
             color = lines[-1].get_color()
             axes.fill_between(grid, estimate.low, estimate.high, color=color, alpha=0.2, lw=0)
+            if len(grid) == 1:  # A band would have no width.
+                axes.vlines(grid, estimate.low, estimate.high, color, alpha=0.4, lw=8)
             labels.append(name if len(runs) == 1 else f"{name} ({len(runs)} runs)")
         axes.set(xlabel="Environment steps", ylabel=metric.replace("_", " ").capitalize())
         axes.xaxis.set_major_formatter("{x:,.0f}")

@@ -14,7 +14,7 @@ from graphrl.graph.component import Component
 from graphrl.graph.dry_run import DryRun
 from graphrl.graph.episodes import EpisodeState
 from graphrl.graph.graph import Call, EntryPoint, Graph
-from graphrl.graph.provenance import Origin, origin_of, tag
+from graphrl.graph.provenance import Float64Error, Origin, origin_of, tag
 from graphrl.graph.storage import Storage
 from graphrl.graph.variable import Counter, Pack, Variable
 from graphrl.ops import Tensor
@@ -249,10 +249,7 @@ class Builder:
         if id(array) not in self._spaces:
             shape, dtype, origin = np.shape(array), np.asarray(array).dtype, origin_of(array)
             if isinstance(array, tree.ARRAYS) and dtype == np.float64:
-                advice = "cast integers and NumPy constants to float32 before computing with them"
-                raise BuildError(
-                    f"a float64 tensor arose, which backends treat differently; {advice}"
-                )
+                raise Float64Error(origin)
             batch = bool(shape) and origin.batched is not False
             time = batch and self._has_time and shape[:2] == (BATCH_SIZE, TIME_STEPS)
             space = spaces.unbounded(shape[batch + time :], dtype, origin.largest_byte)
@@ -270,11 +267,13 @@ class Builder:
         problem = f"cannot take {met or 'its input'}: {error}"
         if isinstance(error, NotImplementedError) and not error.args:
             problem = f"needs a method {traceback.extract_tb(error.__traceback__)[-1].name}"
-        lines = [f"{node} ({type(component).__name__}) {problem}"]
         first = self._first_calls.get(component, (None, met))[1]
+        frames = [*traceback.extract_stack(), *traceback.extract_tb(error.__traceback__)]
+        if isinstance(error, Float64Error):  # The arguments are not to blame.
+            problem, first, frames = str(error), met, error.frames or frames
+        lines = [f"{node} ({type(component).__name__}) {problem}"]
         if first != met and any(variable.trainable for variable in component.variables()):
             lines.append(f"  It was first called with {first}.")
-        frames = [*traceback.extract_stack(), *traceback.extract_tb(error.__traceback__)]
         inside = frames[next(i for i, f in enumerate(frames) if f.filename == __file__) :]
         own = [f for f in inside if not any(map(Path(f.filename).is_relative_to, LIBRARIES))]
         if own := [frame for frame in own if frame.line and "contextlib" not in frame.filename]:

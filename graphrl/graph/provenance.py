@@ -1,5 +1,6 @@
 """Following values through the dry run, to learn what each one depends on."""
 
+import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -32,6 +33,19 @@ class Origin(NamedTuple):
     """Whether any batch went into it; None if only constants and draws did."""
     largest_byte: int = 255
     """For uint8 values, the upper bound of the space that they were rearranged from."""
+    widened_at: traceback.StackSummary | None = None
+    """For float64 values, the calls in which that dtype first arose."""
+
+
+class Float64Error(BuildError):
+    """A float64 tensor reaches a graph function, or comes out of one."""
+
+    def __init__(self, origin: Origin) -> None:
+        super().__init__(
+            "makes a float64 tensor, which backends treat differently; cast integers and NumPy "
+            "constants to float32 before computing with them, and give ops.where one tensor or two"
+        )
+        self.frames = origin.widened_at
 
 
 class Tagged(np.ndarray[Any, Any]):
@@ -64,6 +78,7 @@ def origin_of(values: Tree) -> Origin:
         frozenset().union(*(x.origin.weights for x in found)),
         any(known) if known else None,
         max((x.origin.largest_byte for x in found if x.dtype == np.uint8), default=255),
+        next((x.origin.widened_at for x in found if x.dtype == np.float64), None),
     )
 
 
@@ -89,6 +104,11 @@ def passing_on(function: Callable[..., Tree]) -> Callable[..., Tree]:
         result = function(*plain[0], **plain[1])
         # An operation that changes nothing hands back its input, and with it that input's space.
         is_same = plain[0] and result is plain[0][0]
-        return arguments[0] if is_same else tag(result, origin_of(given))
+        if is_same and isinstance(arguments[0], Tagged):
+            return arguments[0]
+        origin = origin_of(given)
+        if origin.widened_at is None and getattr(result, "dtype", None) == np.dtype("float64"):
+            return tag(result, origin._replace(widened_at=traceback.extract_stack()))
+        return arguments[0] if is_same else tag(result, origin)
 
     return call

@@ -32,7 +32,9 @@ class _NoExecutor:
     primitives, intercept, all_true, precision = REFERENCE, None, None, "float32"
 
     def __getattr__(self, name: str) -> None:
-        raise RuntimeError("this needs an executor; use graphrl.build or ComponentTest")
+        raise RuntimeError(
+            "draws and variables need an executor; use graphrl.build or ComponentTest"
+        )
 
 
 _OUTSIDE = cast("Frame", _NoExecutor())

@@ -179,7 +179,7 @@ MISTAKES = {
     "as bool[B], but returns bool[B, 1]": broken(
         Corridor, step=lambda self, state, action: (state, 1, state > 0)
     ),
-    "a float64 tensor arose": broken(
+    "makes a float64 tensor": broken(
         Corridor, step=lambda self, state, action: (state, 0.5 * action, False)
     ),
     "NumPy's sin is applied": broken(Corridor, observe=lambda self, state: np.sin(state)),

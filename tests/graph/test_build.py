@@ -208,6 +208,18 @@ def test_an_algorithms_loss_is_tested_on_a_hand_made_batch(backend, fields):
     assert slopes[f"{ONLINE}/kernel"].tolist() == [[-0.25, 0], [0, 0.5], [0, 0]]
 
 
+def test_the_value_named_loss_is_the_one_that_is_logged():
+    class Shifted(graphrl.DQN, type=None):
+        @graphrl.graph_fn
+        def loss(self, batch):
+            loss, rest = super().loss(batch)
+            return loss + 1, rest
+
+    test = ComponentTest(Shifted(), Discrete(3), Discrete(2))
+    loss, values = test(batch([0, 1], [0, 1], [1, -1], [0.9, 0], [2, 2]))
+    assert values["loss"] == loss == pytest.approx(values["td_loss"] + 1)
+
+
 @pytest.mark.parametrize("name", ["ppo", "sac"])
 def test_an_algorithms_loss_is_compared_across_backends(name):
     spec = {"type": name, "network": dense(4)}
