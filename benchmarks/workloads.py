@@ -126,11 +126,11 @@ TABLE = {
     "ppo": _PPO,
     "ppo-scaled": replace(_PPO, peers=(), auto_scale=True),
     "sac": _SAC,
-    "td3": replace(_AS_IN_SBX, steps=1024, algorithm="td3"),
+    "td3": replace(_AS_IN_SBX, steps=1536, algorithm="td3"),
     "tqc": replace(_AS_IN_SBX, algorithm="tqc"),
     "crossq": replace(
         _AS_IN_SBX,
-        steps=48,
+        steps=96,
         untimed_steps=112,
         algorithm="crossq",
         critic_widths=(1024, 1024),
@@ -221,6 +221,14 @@ SWEEP = {
         steps=16_000,
     ),
     "sac-width-32": replace(_SAC, widths=(32, 32), batch_size=32),
+    "sac-width-384": replace(_AS_IN_SBX, widths=(384, 384), batch_size=192),
+    "td3-width-96": replace(TABLE["td3"], widths=(96, 96, 96), batch_size=100),
+    "tqc-width-160": replace(TABLE["tqc"], widths=(160, 160), batch_size=96),
+    "crossq-width-320": replace(
+        TABLE["crossq"], steps=384, widths=(128, 128), critic_widths=(320, 320), batch_size=160
+    ),
+    "iql-width-512": replace(TABLE["iql"], steps=256, widths=(512, 512), batch_size=128),
+    "mappo-5-agents": replace(TABLE["mappo"], steps=2400, team_size=5, widths=(128, 128)),
     "vdn": replace(_QTRAN, algorithm="vdn"),
     "qmix": replace(_QTRAN, algorithm="qmix"),
     "had3qn": replace(_QTRAN, algorithm="had3qn", peers=()),
