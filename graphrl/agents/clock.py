@@ -116,7 +116,7 @@ class ReplayClock(Clock):
 
     def restart(self) -> None:
         self.executor.function("reset_target", on_host=True)()
-        self.warm_at = self.host.steps + self.algorithm.warmup_steps
+        self.warm_at = self.host.steps + self.algorithm.steps_to_warm_up()
         """The step from which the memory is full enough to learn from."""
         self.forget_due()
 

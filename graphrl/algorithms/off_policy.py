@@ -47,8 +47,11 @@ class OffPolicy(Algorithm, type=None):
     """How actions are varied while collecting."""
     batch_size: Size = 32
     """Steps, or windows of steps, for each update."""
-    warmup_steps: NonNegativeInt = 500
-    """Steps of uniformly random actions before the first update."""
+    warmup_steps: NonNegativeInt | None = 500
+    """Steps of uniformly random actions before the first update.
+
+    With null, 100 times the square of an action's number of elements, and 10,000 at most.
+    """
     update_every_steps: PositiveInt = 4
     """Steps between rounds of updates."""
     updates_per_round: PositiveInt = 1
@@ -67,6 +70,11 @@ class OffPolicy(Algorithm, type=None):
             return None
         default = length // 4 if is_recurrent else 0
         return Window(length, default if self.burn_in_steps is None else self.burn_in_steps)
+
+    def steps_to_warm_up(self) -> int:
+        """A policy that learns from too few random steps settles on the first gait it finds."""
+        by_actions = 100 * min(self.branches.width, 10) ** 2
+        return by_actions if self.warmup_steps is None else self.warmup_steps
 
     def errors(self, batch: Batch) -> Tensor:
         """The errors that give samples their priority, without a step."""
@@ -92,7 +100,7 @@ class OffPolicy(Algorithm, type=None):
         self.explore_with(self.exploration)
         if self.memory.relabels:
             self._prepare_relabelling()
-        self.warm_up = WarmUp(steps=self.warmup_steps)
+        self.warm_up = WarmUp(steps=self.steps_to_warm_up())
         self.warm_up.prepare(branches)
         self.imitation = self.demonstrations
         if self.imitation is not None:

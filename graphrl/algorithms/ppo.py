@@ -7,7 +7,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from graphrl import ops
 from graphrl.algorithms.on_policy import OnPolicy
 from graphrl.algorithms.rollout import Passes
-from graphrl.components import GAE, Adam, Advantages, Constant, Linear, Optimizer
+from graphrl.components import GAE, Adam, Advantages, ByRunLength, Constant, Linear, Optimizer
 from graphrl.components.batches import Assessment, RolloutBatch
 from graphrl.components.fields import Size
 from graphrl.components.schedules import NonNegativeSchedule
@@ -19,7 +19,9 @@ class PPO(OnPolicy):
     """Proximal policy optimisation, with a clipped ratio (Schulman et al. 2017)."""
 
     optimizer: Optimizer = Adam(
-        learning_rate=Linear(start=1e-3, end=0), epsilon=1e-5, max_grad_norm=0.5
+        learning_rate=ByRunLength(short=Linear(start=1e-3, end=0), long=Linear(start=3e-4, end=0)),
+        epsilon=1e-5,
+        max_grad_norm=0.5,
     )
     """Trains the policy and the value function."""
     rollout_steps: PositiveInt = 1024

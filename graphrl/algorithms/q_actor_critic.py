@@ -40,8 +40,11 @@ class QActorCritic(OffPolicy, type=None):
     """How many steps of real rewards a target sums before it bootstraps."""
     batch_size: Size = 128
     """Steps, or windows of steps, for each update."""
-    warmup_steps: NonNegativeInt = 100
-    """Steps of uniformly random actions before the first update."""
+    warmup_steps: NonNegativeInt | None = None
+    """Steps of uniformly random actions before the first update.
+
+    By default 100 times the square of an action's number of elements, and 10,000 at most.
+    """
     update_every_steps: PositiveInt = 1
     """Steps between rounds of updates."""
     target_sync_updates: PositiveInt | None = 1

@@ -1,6 +1,6 @@
 """Twin delayed deep deterministic policy gradient (Fujimoto et al. 2018), for Box actions."""
 
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import NonNegativeFloat, PositiveInt
 
 from graphrl import ops
 from graphrl.algorithms.base import LossResult
@@ -34,8 +34,6 @@ class TD3(QActorCritic):
     """That noise is clipped to plus and minus this."""
     policy_every_updates: PositiveInt = 2
     """Updates of the critics for each step of the policy."""
-    warmup_steps: NonNegativeInt = 200
-    """Steps of uniformly random actions before the first update."""
     target_sync_updates: PositiveInt | None = 1
     """Steps of the policy between moves of the target policy and critics."""
     target_sync_rate: PositiveFraction = 0.02

@@ -36,7 +36,14 @@ from graphrl.components.preprocessors.selection import Select
 from graphrl.components.preprocessors.shapes import Flatten, OneHot, Reshape, Transpose
 from graphrl.components.preprocessors.stateful import FrameStack, Standardize
 from graphrl.components.preprocessors.values import Binarize, Clip, ConvertType, Scale
-from graphrl.components.schedules import Constant, Exponential, Linear, Polynomial, Schedule
+from graphrl.components.schedules import (
+    ByRunLength,
+    Constant,
+    Exponential,
+    Linear,
+    Polynomial,
+    Schedule,
+)
 from graphrl.components.target_sync import TargetSync
 from graphrl.components.values.base import Scalar, Value
 from graphrl.components.values.categorical import C51
@@ -62,6 +69,7 @@ __all__ = [
     "Bernoulli",
     "Beta",
     "Binarize",
+    "ByRunLength",
     "Categorical",
     "Clip",
     "Concatenate",

@@ -1,6 +1,7 @@
 """Numbers that change with the environment steps taken."""
 
 import functools
+import math
 import re
 from collections.abc import Callable, Iterable
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
@@ -15,6 +16,7 @@ from graphrl.tensor import Native
 
 _PERCENTAGE = r"^\d*\.?\d+ ?%$"
 _GROWTH = 1.5
+_SHORT_RUN, _LONG_RUN = 100_000, 1_000_000
 
 
 class Span(NamedTuple):
@@ -57,8 +59,8 @@ class Schedule(Component, type=None):
         """The value after so many environment steps."""
         raise NotImplementedError
 
-    def ends(self) -> tuple[float, float]:
-        """The first and the last value."""
+    def ends(self) -> tuple[float, ...]:
+        """The first and the last value, between which all others lie."""
         return self.at(0), self.at(2**62)
 
     def is_zero(self) -> bool:
@@ -169,3 +171,20 @@ class Exponential(_Transition):
 
     def between(self, progress: float) -> float:
         return self.start * float((self.end / self.start) ** progress)
+
+
+class ByRunLength(Schedule):
+    """One schedule for runs up to 100,000 steps, another from 1,000,000, and a blend between."""
+
+    short: Schedule
+    """The schedule of a short run."""
+    long: Schedule
+    """The schedule of a long run."""
+
+    def at(self, steps: int) -> float:
+        length = min(max(self.run_span.at(steps), _SHORT_RUN), _LONG_RUN)
+        share = math.log(length / _SHORT_RUN, _LONG_RUN / _SHORT_RUN)
+        return (1 - share) * self.short.at(steps) + share * self.long.at(steps)
+
+    def ends(self) -> tuple[float, ...]:
+        return *self.short.ends(), *self.long.ends()

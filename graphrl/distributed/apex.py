@@ -40,7 +40,7 @@ class ApeX(Sampling):
         self.per_draw = min(max(1, per_fragment), algorithm.updates_per_call)
         self.shape = algorithm.batch_shape(self.per_draw, self.settings.replicas)
         self.updates_due = 0
-        self.least = max(1, min(algorithm.warmup_steps, self.room))
+        self.least = max(1, min(algorithm.steps_to_warm_up(), self.room))
         """After a loss, updates wait until the shards hold so many steps again."""
         self.sizes = np.zeros(self.count)
         self.priority_updates: list[list[PriorityUpdate]] = [[] for _ in range(self.count)]
