@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 Tree = Any
+"""Its structure follows from a space at run time, so no static type could check it."""
 
 ARRAYS = (np.ndarray, np.generic)
 _SEQUENCES = (tuple, list)

@@ -45,6 +45,7 @@ def test_train_shows_progress_then_evaluates(capsys):
     assert "700 steps and 12 updates" in printed.out
     assert "Mean return over 20 evaluation episodes" in printed.out
     assert "step/s, return" in printed.err
+    assert printed.err.count("\r") == 2  # Outside a terminal, a short run draws its start and end.
 
 
 @pytest.mark.parametrize(

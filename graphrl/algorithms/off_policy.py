@@ -48,10 +48,7 @@ class OffPolicy(Algorithm, type=None):
     batch_size: Size = 32
     """Steps, or windows of steps, for each update."""
     warmup_steps: NonNegativeInt | None = 500
-    """Steps of uniformly random actions before the first update.
-
-    With null, 100 times the square of an action's number of elements, and 10,000 at most.
-    """
+    """Random steps before the first update. Null: 100 n², for n action elements up to 10."""
     update_every_steps: PositiveInt = 4
     """Steps between rounds of updates."""
     updates_per_round: PositiveInt = 1

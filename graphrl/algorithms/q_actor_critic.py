@@ -41,10 +41,7 @@ class QActorCritic(OffPolicy, type=None):
     batch_size: Size = 128
     """Steps, or windows of steps, for each update."""
     warmup_steps: NonNegativeInt | None = None
-    """Steps of uniformly random actions before the first update.
-
-    By default 100 times the square of an action's number of elements, and 10,000 at most.
-    """
+    """Random steps before the first update. Null: 100 n², for n action elements up to 10."""
     update_every_steps: PositiveInt = 1
     """Steps between rounds of updates."""
     target_sync_updates: PositiveInt | None = 1

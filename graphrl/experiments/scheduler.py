@@ -16,7 +16,7 @@ from graphrl.execution.ray_cluster import connected
 from graphrl.experiments.cluster import Cluster
 from graphrl.experiments.jobs import Job
 from graphrl.experiments.processes import Failure, Processes, Workspace
-from graphrl.notices import PREFIX
+from graphrl.notices import PREFIX, seconds_between_bars
 from graphrl.runs.metrics import logged_steps
 from graphrl.runs.signals import StopOnSignals
 
@@ -85,7 +85,13 @@ class Scheduler:
         waiting, job = iter(jobs), None
         shown = self._progress and done < count
         with tqdm(
-            total=count, initial=done, disable=not shown, bar_format=_BAR, smoothing=0, miniters=0
+            total=count,
+            initial=done,
+            disable=not shown,
+            bar_format=_BAR,
+            smoothing=0,
+            miniters=0,
+            mininterval=seconds_between_bars(),
         ) as bar:
             while not self._is_interrupted:
                 while len(running) < self._size and (job := job or next(waiting, None)):

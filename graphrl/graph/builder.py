@@ -249,7 +249,7 @@ class Builder:
         if id(array) not in self._spaces:
             shape, dtype, origin = np.shape(array), np.asarray(array).dtype, origin_of(array)
             if isinstance(array, tree.ARRAYS) and dtype == np.float64:
-                raise Float64Error(origin)
+                raise Float64Error.at(origin)
             batch = bool(shape) and origin.batched is not False
             time = batch and self._has_time and shape[:2] == (BATCH_SIZE, TIME_STEPS)
             space = spaces.unbounded(shape[batch + time :], dtype, origin.largest_byte)

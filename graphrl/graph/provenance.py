@@ -40,12 +40,18 @@ class Origin(NamedTuple):
 class Float64Error(BuildError):
     """A float64 tensor reaches a graph function, or comes out of one."""
 
-    def __init__(self, origin: Origin) -> None:
-        super().__init__(
+    frames: traceback.StackSummary | None = None
+    """The calls in which the dtype arose."""
+
+    @classmethod
+    def at(cls, origin: Origin) -> "Float64Error":
+        """The error for a tensor of this origin."""
+        error = cls(
             "makes a float64 tensor, which backends treat differently; cast integers and NumPy "
             "constants to float32 before computing with them, and give ops.where one tensor or two"
         )
-        self.frames = origin.widened_at
+        error.frames = origin.widened_at
+        return error
 
 
 class Tagged(np.ndarray[Any, Any]):
@@ -103,12 +109,11 @@ def passing_on(function: Callable[..., Tree]) -> Callable[..., Tree]:
         plain = tree.map_leaves(lambda x: np.asarray(x) if isinstance(x, Tagged) else x, given)
         result = function(*plain[0], **plain[1])
         # An operation that changes nothing hands back its input, and with it that input's space.
-        is_same = plain[0] and result is plain[0][0]
-        if is_same and isinstance(arguments[0], Tagged):
+        if plain[0] and result is plain[0][0] and isinstance(arguments[0], Tagged):
             return arguments[0]
         origin = origin_of(given)
         if origin.widened_at is None and getattr(result, "dtype", None) == np.dtype("float64"):
-            return tag(result, origin._replace(widened_at=traceback.extract_stack()))
-        return arguments[0] if is_same else tag(result, origin)
+            origin = origin._replace(widened_at=traceback.extract_stack())
+        return tag(result, origin)
 
     return call

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from graphrl.agents import scheduling
 from graphrl.agents.offline import OfflineUpdates
 from graphrl.agents.worker import Finished
+from graphrl.notices import seconds_between_bars
 from graphrl.runs.callbacks import Session, Timer
 from graphrl.runs.collecting import Collector
 from graphrl.runs.evaluation import Evaluation
@@ -140,7 +141,13 @@ class Loop:
     ) -> None:
         """Call `advance` with the position to pause at, until the end. Timers fire in order."""
         session, start, is_hidden = self.session, position(), not self.shows_progress
-        with tqdm(total=end - start, unit=unit, disable=is_hidden, dynamic_ncols=True) as bar:
+        with tqdm(
+            total=end - start,
+            unit=unit,
+            disable=is_hidden,
+            dynamic_ncols=True,
+            mininterval=seconds_between_bars(),
+        ) as bar:
             while (before := position()) < end and not session.stopped:
                 due = [(x, x.next_after(before)) for timers in groups for x in timers]
                 advance(min([end, *(multiple for timer, multiple in due if timer.pauses)]))

@@ -209,3 +209,13 @@ def test_saved_agents_keep_their_settings_whatever_a_given_spec_omits(tmp_path):
     assert loaded.to_spec() == saved.to_spec()
     for agent in (loaded, tuned):
         np.testing.assert_array_equal(agent.q_values(observation), saved.q_values(observation))
+
+
+@pytest.mark.parametrize("kind", ["sac", "td3"])
+@pytest.mark.parametrize(
+    ("width", "fields", "steps"), [(1, {}, 100), (3, {}, 900), (3, {"warmup_steps": 7}, 7)]
+)
+def test_wider_actions_warm_up_for_longer(kind, width, fields, steps):
+    agent = make_agent(Unmoved(Box(-1, 1, (width,))), type=kind, network=[4], **fields)
+    graphrl.train(agent, steps=steps + 2)
+    assert agent.updates == 2

@@ -61,6 +61,7 @@ LAYERS = {
 }
 RAMP = {"start": 1, "end": 0.1, "steps": 9}
 SCHEDULES = {"constant": {"value": 0.5}, "linear": RAMP, "polynomial": RAMP, "exponential": RAMP}
+SCHEDULES["by_run_length"] = {"short": {"type": "linear"} | RAMP, "long": 0.5}
 OPTIMIZERS = {"adam": {}, "rmsprop": {"centered": True, "momentum": 0.5}, "sgd": {"momentum": 0.5}}
 VALUES = {
     "scalar": {},

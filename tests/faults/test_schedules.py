@@ -188,3 +188,18 @@ def test_a_spanning_schedule_is_a_straight_line_to_the_end_of_the_run(length, st
         assert rate == pytest.approx(0.01 * (1 - steps / length))
     assert 0 <= rate <= 0.01
     assert Schedule.from_spec(linear(1, 0, length)).at(length + steps) == 0
+
+
+@pytest.mark.parametrize(
+    ("steps", "first"), [(500, 1e-3), (100_000, 1e-3), (316_228, 6.5e-4), (10**8, 3e-4)]
+)
+def test_ppo_starts_a_long_run_at_a_lower_rate(steps, first):
+    rate = built(PPO, run=RUN | {"steps": steps}).algorithm.optimizer.learning_rate
+    assert [rate.at(n) for n in (0, steps // 2, steps)] == pytest.approx(
+        [first, first / 2, 0], 1e-5
+    )
+
+
+def test_a_rate_that_is_set_does_not_depend_on_the_runs_length():
+    agent = built(PPO, optimizer={"learning_rate": FALLING}, run=RUN | {"steps": 10**7})
+    assert agent.algorithm.optimizer.learning_rate.at(0) == 0.01
