@@ -201,7 +201,7 @@ def test_an_object_without_a_type_changes_the_agents_default():
     impala = Algorithm.from_spec({"type": "impala", "advantages": {"Decay": 0.9}})
     assert (impala.advantages.type_name, impala.advantages.decay) == ("vtrace", 0.9)
     ppo = Algorithm.from_spec({"type": "ppo", "optimizer": {"max_grad_norm": 1}})
-    assert (ppo.optimizer.learning_rate.start, ppo.optimizer.max_grad_norm) == (1e-3, 1)
+    assert (ppo.optimizer.learning_rate.short.start, ppo.optimizer.max_grad_norm) == (1e-3, 1)
     assert (
         Algorithm.from_spec({"type": "ppo", "optimizer": {"type": "adam"}}).optimizer.max_grad_norm
         is None

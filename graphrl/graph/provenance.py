@@ -109,11 +109,12 @@ def passing_on(function: Callable[..., Tree]) -> Callable[..., Tree]:
         plain = tree.map_leaves(lambda x: np.asarray(x) if isinstance(x, Tagged) else x, given)
         result = function(*plain[0], **plain[1])
         # An operation that changes nothing hands back its input, and with it that input's space.
-        if plain[0] and result is plain[0][0] and isinstance(arguments[0], Tagged):
+        is_same = plain[0] and result is plain[0][0]
+        if is_same and isinstance(arguments[0], Tagged):
             return arguments[0]
         origin = origin_of(given)
         if origin.widened_at is None and getattr(result, "dtype", None) == np.dtype("float64"):
-            origin = origin._replace(widened_at=traceback.extract_stack())
-        return tag(result, origin)
+            return tag(result, origin._replace(widened_at=traceback.extract_stack()))
+        return result if is_same else tag(result, origin)  # A constant's bytes are no pixels.
 
     return call

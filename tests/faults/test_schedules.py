@@ -58,7 +58,7 @@ def test_a_shipped_spec_has_no_schedule_of_a_fixed_length(name):
 def test_the_steps_option_shortens_and_resuming_stretches(tmp_path):
     options = "--set", "run.log_every_steps=50", "--set", "warmup_steps=100"
     assert command("dqn_cartpole", "--steps", 1000, "--out", tmp_path, *options) == 0
-    assert logged(tmp_path, "epsilon")[50] == pytest.approx(1 - 0.95 * 50 / 100)
+    assert logged(tmp_path, "epsilon")[50] == pytest.approx(1 - 0.75 * 50 / 100)
     assert logged(tmp_path, "learning_rate")[500] == pytest.approx(0.0005)
     before = Agent.load(tmp_path).get_weights()
     assert command("--resume", tmp_path, "--steps", 1600) == 0
